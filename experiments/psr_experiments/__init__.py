@@ -1,0 +1,1 @@
+"""The papers' studies and the psr-gym command."""

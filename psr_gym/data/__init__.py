@@ -1,0 +1,1 @@
+"""Episodes, how they are gathered, and their translation into symbols."""

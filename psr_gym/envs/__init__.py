@@ -1,0 +1,1 @@
+"""Environments. Importing this package registers them with Gymnasium."""

@@ -1,0 +1,37 @@
+"""The one way that hot loops are compiled."""
+
+import sys
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import numba
+from numba.core import event
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+def kernel(function: Function) -> Function:
+    """Compile on first use and cache on disk. Kernels release the GIL, so threads scale.
+
+    Sums may be reordered, which lets them vectorise; NaN and infinity keep their meaning.
+    """
+    options = {"cache": True, "nogil": True, "error_model": "numpy"}
+    return cast(Function, numba.njit(fastmath={"reassoc", "contract"}, **options)(function))
+
+
+class _CompileNotice(event.Listener):
+    """Explains the pause of a first run. Loading from the cache raises no compile event."""
+
+    announced = False
+
+    def on_start(self, compilation: event.Event) -> None:
+        module = compilation.data["dispatcher"].py_func.__module__ or ""
+        if module.startswith("psr_") and not self.announced:
+            self.announced = True
+            print("psr-gym: compiling kernels, once per installation...", file=sys.stderr)
+
+    def on_end(self, compilation: event.Event) -> None:
+        pass
+
+
+event.register("numba:compile", _CompileNotice())

@@ -1,0 +1,1 @@
+"""The PSR and the other trackers."""

@@ -1,0 +1,1 @@
+"""Wrappers that show a tracker's state as the observation."""
