@@ -1,3 +1,16 @@
 """Give any Gymnasium environment a memory with a learned predictive state."""
 
 from psr_gym import envs as envs
+from psr_gym.lazy import lazy_exports
+
+__all__, __getattr__, __dir__ = lazy_exports(
+    __name__,
+    {
+        "data.codec": ["Signals"],
+        "data.collection": ["collect"],
+        "data.episodes": ["Episodes"],
+        "model.psr": ["PSR"],
+        "model.tracker": ["Tracker"],
+        "wrappers.single": ["PredictiveState"],
+    },
+)

@@ -1,0 +1,259 @@
+"""Episodes of experience, over flat arrays."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, fields, replace
+from typing import Any, NamedTuple, Self, overload
+
+import numpy as np
+from gymnasium import spaces
+
+from psr_gym.data.spaces import ActionLayout, Layout
+from psr_gym.storage import Record, Storable
+
+
+class Episode(NamedTuple):
+    """T steps: T + 1 observations and action masks, T actions and rewards."""
+
+    observations: Any
+    actions: np.ndarray
+    rewards: np.ndarray
+    terminated: bool
+    action_masks: np.ndarray | None
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Episodes(Storable, stored_as="episodes"):
+    """A sequence of episodes. Slices and lists of indices give `Episodes` again.
+
+    An episode of T steps has T + 1 *positions*: its reset, and the moment after each step.
+
+    Attributes:
+        observation_rows: (positions, components).
+        action_indices: (steps,), numbered by `action_layout`.
+        rewards: (steps,).
+        lengths: (episodes,), in steps.
+        terminated: (episodes,); False where the episode was only cut short.
+        action_masks: (positions, actions) int8, or None.
+        missing: (positions,), True where a log did not record the observation, or None.
+    """
+
+    observation_layout: Layout
+    action_layout: ActionLayout
+    observation_rows: np.ndarray
+    action_indices: np.ndarray
+    rewards: np.ndarray
+    lengths: np.ndarray
+    terminated: np.ndarray
+    action_masks: np.ndarray | None = None
+    missing: np.ndarray | None = None
+
+    def __post_init__(self) -> None:
+        positions = self.n_steps + len(self)
+        shapes = {
+            "observation_rows": (positions, self.observation_layout.width),
+            "action_indices": (self.n_steps,),
+            "rewards": (self.n_steps,),
+            "terminated": (len(self),),
+            "action_masks": (positions, self.action_layout.n),
+            "missing": (positions,),
+        }
+        for name, shape in shapes.items():
+            array = getattr(self, name)
+            if array is not None and array.shape != shape:
+                raise ValueError(f"{name} has shape {array.shape}, but the episodes need {shape}")
+        self.observation_layout.check(self.observation_rows, "observation")
+        if (self.lengths < 1).any():
+            raise ValueError("every episode needs at least one step")
+        if ((self.action_indices < 0) | (self.action_indices >= self.action_layout.n)).any():
+            raise ValueError(f"an action is outside {self.action_space}")
+        if not np.isfinite(self.rewards).all():
+            raise ValueError("a reward is NaN or infinite")
+
+    @classmethod
+    def from_arrays(
+        cls,
+        observations: Sequence[Any],
+        actions: Sequence[Any] | None = None,
+        rewards: Sequence[Any] | None = None,
+        terminated: Sequence[bool] | None = None,
+        action_masks: Sequence[Any] | None = None,
+        observation_space: spaces.Space | None = None,
+        action_space: spaces.Space | None = None,
+    ) -> Self:
+        """Build from one entry per episode in each list, shaped as in `Episode`.
+
+        A space that is left out is the smallest that holds the values. Without actions there is
+        one action, and without rewards they are 0.
+        """
+        if not len(observations):
+            raise ValueError("there are no episodes")
+        seen = Layout(_space_of(observations) if observation_space is None else observation_space)
+        rows = [seen.flatten_batch(episode, "observation") for episode in observations]
+        lengths = np.array([len(episode) - 1 for episode in rows])
+        zeros = [np.zeros(max(length, 0), np.int64) for length in lengths]
+        actions, rewards = (zeros if given is None else given for given in (actions, rewards))
+        for name, given, expected in (
+            ("actions", actions, lengths),
+            ("rewards", rewards, lengths),
+            ("action_masks", action_masks, lengths + 1),
+        ):
+            if given is not None and [len(episode) for episode in given] != expected.tolist():
+                raise ValueError(
+                    f"the lengths of {name} do not fit the observations: an episode of T steps "
+                    "has T + 1 observations and action masks, and T actions and rewards"
+                )
+        acted = ActionLayout(_space_of(actions) if action_space is None else action_space)
+        return cls(
+            seen,
+            acted,
+            np.concatenate(rows),
+            acted.indices(acted.flatten_batch(np.concatenate(actions), "action")),
+            np.concatenate(rewards).astype(float),
+            lengths,
+            np.zeros(len(rows), bool) if terminated is None else np.asarray(terminated, bool),
+            None if action_masks is None else np.concatenate(action_masks).astype(np.int8),
+        )
+
+    @classmethod
+    def concatenate(cls, parts: Sequence[Self]) -> Self:
+        first = parts[0]
+        for part in parts:
+            first.observation_layout.require_same(part.observation_space, "observation")
+            first.action_layout.require_same(part.action_space, "action")
+        arrays = {
+            name: np.concatenate([getattr(part, name) for part in parts])
+            for name in ("observation_rows", "action_indices", "rewards", "lengths", "terminated")
+        }
+        if any(part.action_masks is not None for part in parts):
+            arrays["action_masks"] = np.concatenate([part.allowed for part in parts])
+        if any(part.missing is not None for part in parts):
+            arrays["missing"] = np.concatenate([~part.observed for part in parts])
+        return cls(first.observation_layout, first.action_layout, **arrays)
+
+    def with_observations(self, rows: np.ndarray, space: spaces.Space) -> Self:
+        """The same steps, seen through other observations: a row per position."""
+        return replace(self, observation_layout=Layout(space), observation_rows=rows, missing=None)
+
+    @property
+    def observation_space(self) -> spaces.Space:
+        return self.observation_layout.space
+
+    @property
+    def action_space(self) -> spaces.Space:
+        return self.action_layout.space
+
+    @property
+    def n_steps(self) -> int:
+        return int(self.lengths.sum())
+
+    @property
+    def first_steps(self) -> np.ndarray:
+        """The index of each episode's first step."""
+        return np.cumsum(self.lengths) - self.lengths
+
+    @property
+    def first_positions(self) -> np.ndarray:
+        """The position of each episode's reset."""
+        return self.first_steps + np.arange(len(self))
+
+    @property
+    def step_positions(self) -> np.ndarray:
+        """The position before each step. The position after it is one more."""
+        return np.arange(self.n_steps) + np.repeat(np.arange(len(self)), self.lengths)
+
+    @property
+    def terminal_steps(self) -> np.ndarray:
+        """For each step, whether it terminated its episode."""
+        flags = np.zeros(self.n_steps, bool)
+        flags[np.cumsum(self.lengths) - 1] = self.terminated
+        return flags
+
+    @property
+    def allowed(self) -> np.ndarray:
+        """The action masks, or all ones where there are none."""
+        if self.action_masks is not None:
+            return self.action_masks
+        return np.broadcast_to(np.int8(1), (len(self.observation_rows), self.action_layout.n))
+
+    @property
+    def observed(self) -> np.ndarray:
+        """For each position, whether its observation is known."""
+        return np.ones(len(self.observation_rows), bool) if self.missing is None else ~self.missing
+
+    def returns(self, discount: float = 1.0) -> np.ndarray:
+        """The return of each episode, with its first reward undiscounted."""
+        times = np.arange(self.n_steps) - np.repeat(self.first_steps, self.lengths)
+        return np.add.reduceat(self.rewards * discount**times, self.first_steps)
+
+    def __len__(self) -> int:
+        return len(self.lengths)
+
+    def __iter__(self) -> Iterator[Episode]:
+        return map(self._episode, range(len(self)), self.first_steps)
+
+    @overload
+    def __getitem__(self, index: int) -> Episode: ...
+    @overload
+    def __getitem__(self, index: slice | Sequence[int] | np.ndarray) -> Self: ...
+    def __getitem__(self, index: Any) -> Episode | Self:
+        chosen = np.arange(len(self))[index]
+        if chosen.ndim == 0:
+            return self._episode(chosen, self.lengths[:chosen].sum())
+        lengths = self.lengths[chosen]
+        steps = ranges(self.first_steps[chosen], lengths)
+        positions = ranges(self.first_positions[chosen], lengths + 1)
+        return replace(
+            self,
+            observation_rows=self.observation_rows[positions],
+            action_indices=self.action_indices[steps],
+            rewards=self.rewards[steps],
+            lengths=lengths,
+            terminated=self.terminated[chosen],
+            action_masks=None if self.action_masks is None else self.action_masks[positions],
+            missing=None if self.missing is None else self.missing[positions],
+        )
+
+    def _episode(self, number: Any, first_step: Any) -> Episode:
+        steps = slice(first_step, first_step + self.lengths[number])
+        positions = slice(steps.start + number, steps.stop + number + 1)
+        return Episode(
+            self.observation_layout.unflatten(self.observation_rows[positions]),
+            self.action_layout.unflatten(self.action_layout.rows[self.action_indices[steps]]),
+            self.rewards[steps],
+            bool(self.terminated[number]),
+            None if self.action_masks is None else self.action_masks[positions],
+        )
+
+    @property
+    def shape(self) -> tuple[int]:
+        """Makes scikit-learn's splitters index this like an array, and so keep it `Episodes`."""
+        return (len(self),)
+
+    def __repr__(self) -> str:
+        return (
+            f"Episodes({len(self):,} episodes, {self.n_steps:,} steps, "
+            f"observations {self.observation_space}, actions {self.action_space})"
+        )
+
+    def to_record(self) -> Record:
+        return {field.name: getattr(self, field.name) for field in fields(self)}
+
+
+def ranges(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+    """`lengths[i]` consecutive integers from each `starts[i]`, end to end."""
+    return np.arange(lengths.sum()) + np.repeat(starts - np.cumsum(lengths) + lengths, lengths)
+
+
+def _space_of(episodes: Sequence[Any]) -> spaces.Space:
+    if any(np.ndim(episode) == 0 for episode in episodes):
+        raise ValueError("give a list with one array per episode, also for a single episode")
+    values = np.concatenate(episodes)
+    if values.dtype.kind == "f":
+        return spaces.Box(-np.inf, np.inf, values.shape[1:], np.float64)
+    if values.dtype.kind not in "biu":
+        raise ValueError(f"values must be numbers, not {values.dtype}; read_log reads labels")
+    values = values.astype(np.int64)
+    low, high = values.min(axis=0, initial=0), values.max(axis=0, initial=0)
+    if values.ndim == 1:
+        return spaces.Discrete(high - low + 1, start=low)
+    return spaces.MultiDiscrete(high - low + 1, start=low)

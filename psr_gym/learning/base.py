@@ -1,0 +1,53 @@
+"""What all learners share."""
+
+from dataclasses import replace
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator
+from sklearn.utils.validation import check_is_fitted
+
+from psr_gym.data.codec import Codec, Signals
+from psr_gym.data.episodes import Episodes
+from psr_gym.data.sequences import OPENING, Sequences
+from psr_gym.model.psr import PSR
+
+
+class Learner(BaseEstimator):
+    """A scikit-learn estimator whose `fit` sets `model_`.
+
+    A subclass implements `fit_sequences`, and has a `signals` parameter for which None means
+    its `default_signals`.
+    """
+
+    default_signals: ClassVar[Signals] = Signals()
+    signals: Signals | None
+
+    def fit(self, episodes: Episodes, y: Any = None) -> Self:
+        codec = Codec.fit(episodes, self.signals or self.default_signals)
+        model = self.fit_sequences(codec.encode(episodes), codec)
+        origin = {"learner": type(self).__name__, "steps": episodes.n_steps}
+        self.model_ = replace(model, origin=origin | {"episodes": len(episodes)} | model.origin)
+        return self
+
+    def fit_sequences(self, sequences: Sequences, codec: Codec) -> PSR:
+        """The model of some sequences, which may be a part of what the codec was fitted on."""
+        raise NotImplementedError
+
+    def score(self, episodes: Episodes, y: Any = None) -> float:
+        """The mean log-likelihood of the steps' observations under `model_`."""
+        check_is_fitted(self, "model_")
+        return self.model_.score(episodes)
+
+
+def best_smoothing(model: PSR, held_out: Sequences) -> tuple[float, float]:
+    """The `smoothing` that suits held-out data best, and the mean log-likelihood that it gives.
+
+    It is never zero, so that nothing is predicted to be impossible.
+    """
+    plain = replace(model, smoothing=0.0).outcome_likelihoods(held_out)
+    outcomes = held_out.outcomes[held_out.actions != OPENING].clip(max=held_out.n_outcomes)
+    frequencies = model.columns.frequencies[outcomes]
+    weights = np.geomspace(min(0.5 / held_out.n_steps, 1e-4), 1, 40)
+    scores = [np.log((1 - weight) * plain + weight * frequencies).mean() for weight in weights]
+    return float(weights[np.argmax(scores)]), float(max(scores))

@@ -1,0 +1,82 @@
+"""From predicted outcomes to predicted observations."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from psr_gym.data.alphabet import UNSEEN
+from psr_gym.data.codec import Codec
+
+
+class Columns(Sequence):
+    """The observation of each column of a prediction.
+
+    For a `Discrete` space, column i is the value `start + i`. Otherwise the columns are the
+    observations seen in training (prototypes, for continuous parts), and then None, for any
+    other, if another is possible.
+
+    Attributes:
+        rows: The seen observations, as rows of the layout.
+        frequencies: The smoothed share of each outcome in training, and last of a new one.
+    """
+
+    def __init__(self, codec: Codec) -> None:
+        alphabet = codec.alphabet
+        self._codec, self._layout, self._observed = codec, alphabet.layout, alphabet.observed
+        self.rows = alphabet.decode()[self._observed]
+        self._numbered = isinstance(self._layout.space, spaces.Discrete) and any(
+            component == 0 for component in alphabet.components
+        )
+        self._n_other = alphabet.n_unseen if self._numbered else min(alphabet.n_unseen, 1)
+        counts = np.r_[codec.counts.sum(axis=0) + 0.5, 0.5]
+        self.frequencies = counts / counts.sum()
+
+        # A new outcome may be any observation that no outcome shows, or, if there is none, any.
+        unshown = self._observed & (np.bincount(codec.symbols, minlength=len(alphabet)) == 0)
+        spread = np.r_[unshown, self._n_other].astype(float)
+        spread = spread if spread.any() else np.r_[self._observed, 0.0]
+        self._new_outcome = spread / spread.sum()
+
+    def __len__(self) -> int:
+        return len(self.rows) + self._n_other
+
+    def __getitem__(self, column: Any) -> Any:
+        if isinstance(column, slice):
+            return [self[index] for index in range(len(self))[column]]
+        column = range(len(self))[column]
+        if self._numbered:
+            return int(self._layout.starts[0]) + column
+        return self._layout.unflatten(self.rows[column]) if column < len(self.rows) else None
+
+    def distribution(self, outcomes: np.ndarray) -> np.ndarray:
+        """Rows of outcome probabilities, as rows over the columns."""
+        symbols = self._symbols(outcomes)
+        symbols /= symbols.sum(axis=1, keepdims=True)
+        seen = symbols[:, :-1][:, self._observed]
+        columns = np.repeat(symbols[:, -1:] / max(self._n_other, 1), len(self), axis=1)
+        values = self.rows[:, 0] - self._layout.starts[0]
+        columns[:, values if self._numbered else np.arange(len(self.rows))] = seen
+        return columns
+
+    def probability(
+        self, outcomes: np.ndarray, symbols: np.ndarray, going_on: np.ndarray | None = None
+    ) -> np.ndarray:
+        """For each row, the probability of its symbol's column, and where `going_on` is set,
+        that the episode does not end there."""
+        by_symbol = self._symbols(outcomes)
+        totals = by_symbol.sum(axis=1) * np.where(symbols == UNSEEN, max(self._n_other, 1), 1)
+        if going_on is not None and self._codec.terminal.any():
+            ends = np.outer(going_on, np.r_[self._codec.terminal, False])
+            by_symbol = self._symbols(outcomes * ~ends)
+        return by_symbol[np.arange(len(symbols)), symbols] / totals
+
+    def _symbols(self, outcomes: np.ndarray) -> np.ndarray:
+        """Over the symbols and then the unseen ones, with no weight on "not recorded"."""
+        symbols = outcomes[:, -1:].clip(1e-300) * self._new_outcome
+        # Outcomes are sorted, so those of one symbol stand together.
+        shown, first = np.unique(self._codec.symbols, return_index=True)
+        sums = np.add.reduceat(outcomes[:, :-1], first, axis=1)
+        symbols[:, shown] += sums * self._observed[shown]
+        return symbols

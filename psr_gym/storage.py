@@ -1,0 +1,156 @@
+"""Versioned files of plain data: a zip of one JSON header and NumPy arrays. No pickle."""
+
+import io
+import json
+import os
+import uuid
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from psr_gym import checks
+
+FORMAT_VERSION = 1
+MAX_HEADER_BYTES = 64 << 20
+
+FilePath = str | os.PathLike[str]
+Record = dict[str, Any]
+
+_DAMAGE = (
+    ArithmeticError, AttributeError, EOFError, LookupError, OSError, RuntimeError, TypeError,
+    ValueError, zipfile.BadZipFile, zlib.error,
+)  # fmt: skip
+
+
+class Storable:
+    """An object that is saved as a record: JSON values, arrays and other storable objects.
+
+    A file names classes only from the subclasses of this one, so loading runs no foreign code.
+    `from_record` must check what it is given, since compiled kernels trust their indices.
+    """
+
+    kind: ClassVar[str] = "object"
+    _classes: ClassVar[dict[str, type["Storable"]]] = {}
+
+    def __init_subclass__(cls, stored_as: str | None = None) -> None:
+        if stored_as is not None:
+            cls.kind = stored_as
+            Storable._classes[stored_as] = cls
+
+    def to_record(self) -> Record:
+        raise NotImplementedError
+
+    @classmethod
+    def from_record(cls, record: Record) -> Self:
+        return cls(**record)
+
+    def save(self, path: FilePath) -> None:
+        """Write to `path`. If that fails, an earlier file there stays whole."""
+        arrays: list[np.ndarray] = []
+
+        def encode(value: object) -> object:
+            if isinstance(value, Storable):
+                return {"$object": value.kind, "record": value.to_record()}
+            if isinstance(value, np.generic):
+                return value.item()
+            if isinstance(value, np.ndarray):
+                arrays.append(value)
+                return {"$array": len(arrays) - 1}
+            raise ValueError(f"a {type(value).__name__} cannot be saved")
+
+        header = {"format": "psr-gym", "version": FORMAT_VERSION, "content": self}
+        text = json.dumps(header, default=encode)
+        _check_sizes(len(text), sum(array.nbytes for array in arrays))
+        with (
+            atomic_path(path) as temporary,
+            zipfile.ZipFile(temporary, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive,
+        ):
+            archive.writestr("header.json", text)
+            for number, array in enumerate(arrays):
+                with archive.open(f"{number}.npy", "w", force_zip64=True) as member:
+                    np.lib.format.write_array(member, array, (1, 0), allow_pickle=False)
+
+    @classmethod
+    def load(cls, path: FilePath) -> Self:
+        """Read a file written by `save`. Any other file is a ValueError that names it."""
+        try:
+            with zipfile.ZipFile(path) as archive:
+                content = _read(archive)
+        except _DAMAGE as error:
+            cause = "it is cut short or is not a psr-gym file"
+            if isinstance(error, OSError | ValueError):
+                cause = getattr(error, "strerror", None) or str(error)
+            raise ValueError(f"cannot load {path}: {cause}") from error
+        if not isinstance(content, cls):
+            found = type(content).__name__
+            raise ValueError(f"cannot load {path}: it holds {found}, not {cls.__name__}")
+        return content
+
+
+@contextmanager
+def atomic_path(path: FilePath) -> Iterator[Path]:
+    """A temporary path, with the same suffix, that replaces `path` if the block succeeds."""
+    target = Path(path).resolve()
+    target.parent.mkdir(parents=True, exist_ok=True)
+    temporary = target.with_name(f".{uuid.uuid4().hex}{target.suffix}")
+    try:
+        yield temporary
+        with temporary.open("rb+") as written:
+            os.fsync(written.fileno())
+        temporary.replace(target)
+    finally:
+        temporary.unlink(missing_ok=True)
+
+
+def _check_sizes(header_bytes: int, array_bytes: int) -> None:
+    checks.allocation("the file's arrays", array_bytes, item_bytes=1)
+    if header_bytes > MAX_HEADER_BYTES:
+        raise ValueError(f"the file's header is past the limit of {MAX_HEADER_BYTES >> 20} MiB")
+
+
+def _read(archive: zipfile.ZipFile) -> object:
+    header_bytes = archive.getinfo("header.json").file_size
+    _check_sizes(header_bytes, sum(member.file_size for member in archive.infolist()))
+    text = archive.read("header.json")
+    header = json.loads(text)
+    if header["format"] != "psr-gym":
+        raise ValueError("it is not a psr-gym file")
+    if header["version"] > FORMAT_VERSION:
+        raise ValueError(
+            f"it has format version {header['version']}, and this psr-gym reads up to "
+            f"{FORMAT_VERSION}; upgrade psr-gym"
+        )
+    return json.loads(text, object_hook=_decoder(archive))["content"]
+
+
+def _decoder(archive: zipfile.ZipFile) -> Callable[[Record], object]:
+    unread = set(archive.namelist())
+
+    def decode(entry: Record) -> object:
+        if "$array" in entry:
+            name = f"{entry['$array']}.npy"
+            unread.remove(name)  # Read once, so the declared sizes bound the memory.
+            return _array(archive.read(name))
+        if "$object" in entry:
+            if entry["$object"] not in Storable._classes:
+                raise ValueError(f"it holds {entry['$object']!r}, which is not expected here")
+            return Storable._classes[entry["$object"]].from_record(entry["record"])
+        return entry
+
+    return decode
+
+
+def _array(data: bytes) -> np.ndarray:
+    """Unlike `np.load`, this never allocates for a shape that the data does not fill."""
+    stream = io.BytesIO(data)
+    np.lib.format.read_magic(stream)
+    shape, fortran_order, dtype = np.lib.format.read_array_header_1_0(stream)
+    if dtype.kind not in "biuf":
+        raise ValueError(f"it holds an array of {dtype}, not of numbers")
+    values = np.frombuffer(data, dtype, offset=stream.tell())
+    return values.reshape(shape, order="F" if fortran_order else "C").copy()
