@@ -10,7 +10,9 @@ __all__, __getattr__, __dir__ = lazy_exports(
         "data.collection": ["collect"],
         "data.episodes": ["Episodes"],
         "model.psr": ["PSR"],
+        "model.side_by_side": ["SideBySide"],
         "model.tracker": ["Tracker"],
+        "model.window": ["Window"],
         "wrappers.single": ["PredictiveState"],
     },
 )

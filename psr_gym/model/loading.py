@@ -1,6 +1,8 @@
 """Opening a stored tracker of any kind."""
 
 from psr_gym.model import psr as psr  # Each kind registers itself when it is imported.
+from psr_gym.model import side_by_side as side_by_side
+from psr_gym.model import window as window
 from psr_gym.model.tracker import Tracker
 from psr_gym.storage import FilePath
 
