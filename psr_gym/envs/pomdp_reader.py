@@ -255,7 +255,7 @@ class _Reader:
             names = list(self.items["actions"])[action], list(self.items["states"])[state]
             fault = f"sums to {sums[row]:.7g}, not 1" if lines[row] else "is never set"
             cause = f"the {table} row of action {names[0]} and state {names[1]} {fault}"
-            self.faults.append((lines[row] or self.tokens.line, cause))
+            self.faults.append((int(lines[row]) or self.tokens.line, cause))
         else:
             values /= sums[..., None]
         return padded

@@ -9,6 +9,7 @@ RESERVED = frozenset(
     {"discount", "values", "states", "actions", "observations", "start", "include", "exclude"}
     | {"T", "O", "R", "uniform", "identity", "reset", "reward", "cost"}
 )
+_TOKEN = re.compile(r"[:*]|[^\s:*]+")
 _NAME = re.compile(r"[A-Za-z][A-Za-z0-9_-]*")
 _NUMBER = re.compile(r"[+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([eE][+-]?[0-9]+)?")
 _INDEX = re.compile(r"[0-9]{1,18}")
@@ -71,5 +72,5 @@ def is_number(token: str) -> bool:
 
 def _split(lines: Iterable[str]) -> Iterator[tuple[str, int]]:
     for number, line in enumerate(lines, start=1):
-        for token in line.partition("#")[0].replace(":", " : ").replace("*", " * ").split():
-            yield token, number
+        for token in _TOKEN.finditer(line.partition("#")[0]):
+            yield token[0], number

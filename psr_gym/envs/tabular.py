@@ -94,12 +94,12 @@ def _sparse_rows(pomdp: POMDP) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         blocks += [pomdp.transitions[action], pomdp.emissions[action]]
     counts, outcomes, masses = [np.zeros(1, np.int64)], [], [np.zeros(1)]
     for block in blocks:
-        rows, columns = np.divmod(np.flatnonzero(block > 0), block.shape[1])
-        counts.append(np.bincount(rows, minlength=pomdp.n_states))
-        outcomes.append(columns.astype(np.int32))
-        masses.append(block[rows, columns])
-    offsets, edges = np.concatenate(counts).cumsum(), np.concatenate(masses).cumsum()
-    return offsets, np.concatenate(outcomes), edges
+        possible, columns = block > 0, np.arange(block.shape[1], dtype=np.int32)
+        counts.append(np.pad(possible.sum(axis=1), (0, pomdp.n_states - len(block))))
+        outcomes.append(np.broadcast_to(columns, block.shape)[possible])
+        masses.append(block[possible])
+    edges = np.concatenate(masses)
+    return np.concatenate(counts).cumsum(), np.concatenate(outcomes), edges.cumsum(out=edges)
 
 
 @kernel
