@@ -9,6 +9,8 @@ __all__, __getattr__, __dir__ = lazy_exports(
         "data.codec": ["Signals"],
         "data.collection": ["collect"],
         "data.episodes": ["Episodes"],
+        "learning.denoised": ["DenoisedLearner"],
+        "learning.spectral": ["SpectralLearner"],
         "model.psr": ["PSR"],
         "model.side_by_side": ["SideBySide"],
         "model.tracker": ["Tracker"],

@@ -1,0 +1,139 @@
+"""Sets of histories or tests, as strings of symbols."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import pairwise
+from typing import Self
+
+import numpy as np
+
+from psr_gym import checks
+from psr_gym.data.codec import Codec
+from psr_gym.data.sequences import OPENING, Sequences
+
+EncodedTest = tuple[tuple[int, int], ...]
+"""Pairs of an action and an outcome, as the codec numbers them."""
+
+NO_SYMBOL = -1
+MAX_LENGTH = 64
+MAX_STRINGS = 100_000
+
+
+@dataclass(frozen=True)
+class Symbols:
+    """Numbers the pairs of an action and an outcome, and after them the openings."""
+
+    n_actions: int
+    n_outcomes: int
+    n_openings: int
+
+    @classmethod
+    def of(cls, codec: Codec) -> Self:
+        return cls(codec.n_inputs, codec.n_outcomes, len(codec.openings))
+
+    @property
+    def n_pairs(self) -> int:
+        return self.n_actions * self.n_outcomes
+
+    def __len__(self) -> int:
+        return self.n_pairs + self.n_openings
+
+    def actions(self, symbols: np.ndarray) -> np.ndarray:
+        """The action of each symbol. A reset counts as one more action."""
+        return np.minimum(symbols // self.n_outcomes, self.n_actions)
+
+    def text(self, sequences: Sequences) -> np.ndarray:
+        """The symbol at each position, and `NO_SYMBOL` where it is unknown and after the end."""
+        opens, outcomes = sequences.actions == OPENING, sequences.outcomes
+        known = (outcomes >= 0) & (opens | (outcomes < self.n_outcomes))
+        symbols = np.where(opens, self.n_pairs, sequences.actions * self.n_outcomes) + outcomes
+        return np.append(np.where(known, symbols, NO_SYMBOL), np.int32(NO_SYMBOL))
+
+    def spell(self, test: EncodedTest) -> tuple[int, ...]:
+        if not isinstance(test, tuple | list) or any(np.shape(pair) != (2,) for pair in test):
+            raise ValueError(f"a test lists (action, outcome) pairs, not {test!r:.60}")
+        checks.whole_number("a test's length", len(test), 0, MAX_LENGTH)
+        return tuple(
+            checks.whole_number("a test's action", action, 0, self.n_actions - 1) * self.n_outcomes
+            + checks.whole_number("a test's outcome", outcome, 0, self.n_outcomes - 1)
+            for action, outcome in test
+        )
+
+
+class Strings:
+    """Some strings and all their prefixes, numbered by length and then in order: a trie.
+
+    Attributes:
+        spellings: The symbols of each string. String 0 is the empty one.
+        parents: The number of each string without its last symbol.
+        last: The last symbol of each string.
+    """
+
+    def __init__(self, symbols: Symbols, spellings: Iterable[tuple[int, ...]]) -> None:
+        closed = {string[:length] for string in spellings for length in range(len(string) + 1)}
+        checks.whole_number("the number of histories or tests", len(closed), 0, MAX_STRINGS)
+        self.symbols = symbols
+        self.spellings = sorted(closed | {()}, key=lambda string: (len(string), string))
+        self.numbers = {string: number for number, string in enumerate(self.spellings)}
+        self.parents = np.array([self.numbers[string[:-1]] for string in self.spellings])
+        self.last = np.array([string[-1] if string else NO_SYMBOL for string in self.spellings])
+        self.lengths = np.array([len(string) for string in self.spellings])
+
+    @classmethod
+    def frequent(
+        cls, symbols: Symbols, text: np.ndarray, starts: np.ndarray, longest: int, size: int
+    ) -> Self:
+        """The `size` commonest strings that begin at `starts` and stay within their sequence."""
+        found: list[tuple[tuple[int, ...], int]] = []
+        level: list[tuple[int, ...]] = [()]
+        nodes, width = np.zeros(len(starts), np.int64), len(symbols)
+        for depth in range(longest):
+            following = text[starts + depth]
+            fits = (following >= 0) & (following < (symbols.n_pairs if depth else width))
+            starts, keys = starts[fits], nodes[fits] * width + following[fits]
+            distinct, counts = np.unique(keys, return_counts=True)
+            kept = np.sort(np.argsort(-counts, kind="stable")[:size])
+            level = [(*level[key // width], key % width) for key in distinct[kept].tolist()]
+            found += zip(level, counts[kept].tolist(), strict=True)
+            starts, nodes = look_up(distinct[kept], keys, starts)
+        found.sort(key=lambda item: -item[1])
+        return cls(symbols, (string for string, _ in found[:size]))
+
+    def __len__(self) -> int:
+        return len(self.spellings)
+
+    @cached_property
+    def levels(self) -> list[slice]:
+        """The numbers of the strings of length 1, 2 and so on."""
+        ends = np.cumsum(np.bincount(self.lengths))
+        return [slice(start, stop) for start, stop in pairwise(ends)]
+
+    @cached_property
+    def trials(self) -> tuple[np.ndarray, np.ndarray]:
+        """A *trial* is a string without its last outcome. These are the sorted keys of the
+        trials, and the trial of each string; the empty string has trial 0 to itself."""
+        keys = self.trial_keys(self.parents, self.last)
+        return np.unique(keys, return_inverse=True)
+
+    def trial_keys(self, parents: np.ndarray, following: np.ndarray) -> np.ndarray:
+        keys = parents * (self.symbols.n_actions + 1) + self.symbols.actions(following)
+        return np.where(following < 0, -1, keys)
+
+    def find(self, text: np.ndarray, starts: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """For each length from 0, the starts at which a string occurs, and its number."""
+        width = len(self.symbols) + 1
+        keys = self.parents[1:] * width + self.last[1:]
+        nodes = np.zeros(len(starts), np.int64)
+        yield starts, nodes
+        for depth in range(len(self.levels)):
+            starts, nodes = look_up(keys, nodes * width + text[starts + depth], starts)
+            nodes += 1
+            yield starts, nodes
+
+
+def look_up(keys: np.ndarray, wanted: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, ...]:
+    """The labels of the wanted values that are among the sorted `keys`, and their places there."""
+    places = keys.searchsorted(wanted)
+    present = np.append(keys, -2)[places] == wanted
+    return labels[present], places[present]
