@@ -1,8 +1,9 @@
 """Measuring a policy's return."""
 
 import math
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import gymnasium as gym
 import numpy as np
@@ -20,11 +21,13 @@ class Evaluation:
     """The returns of some episodes.
 
     Attributes:
-        returns, lengths: (episodes,).
+        returns: (episodes,), discounted as `evaluate` was asked to.
+        reward_sums, lengths: (episodes,).
         n_cut: How many episodes had not ended at `max_steps`. Their returns count up to there.
     """
 
     returns: np.ndarray
+    reward_sums: np.ndarray
     lengths: np.ndarray
     n_cut: int
 
@@ -44,6 +47,10 @@ class Evaluation:
     def interval(self) -> tuple[float, float]:
         return self.mean - self.margin, self.mean + self.margin
 
+    @property
+    def undiscounted(self) -> Self:
+        return replace(self, returns=self.reward_sums)
+
     def __float__(self) -> float:
         return self.mean
 
@@ -60,6 +67,7 @@ def evaluate(
     seed: int | None = None,
     discount: float = 1.0,
     max_steps: int | None = None,
+    progress: Callable[[int], None] | None = None,
 ) -> Evaluation:
     """Play whole episodes and measure their returns.
 
@@ -68,6 +76,7 @@ def evaluate(
             actions. Its `reset()`, if it has one, is called before each episode.
         max_steps: Cut an episode that has not ended by then. By default, the environment's own
             step limit, or 10,000 if it has none.
+        progress: Called with the number of episodes done.
     """
     checks.whole_number("episodes", episodes, high=MAX_EPISODES)
     checks.real_number("discount", discount, high=1)
@@ -76,20 +85,24 @@ def evaluate(
     checks.whole_number("max_steps", max_steps, high=MAX_STEPS)
     seed, rng = split_seed(seed)
     choose = RandomPolicy(env.action_space, rng) if agent is None else as_callable(agent)
-    returns, lengths, n_cut = np.zeros(episodes), np.zeros(episodes, int), 0
+    returns, reward_sums = np.zeros((2, episodes))
+    lengths, n_cut = np.zeros(episodes, int), 0
     for episode in range(episodes):
         observation, info = env.reset(seed=None if episode else seed)
         if hasattr(agent, "reset"):
             agent.reset()
-        total, steps, ended = 0.0, 0, False
+        discounted, total, steps, ended = 0.0, 0.0, 0, False
         while not ended and steps < max_steps:
             observation, reward, terminated, truncated, info = env.step(choose(observation, info))
-            total += discount**steps * float(reward)
+            discounted += discount**steps * float(reward)
+            total += float(reward)
             steps += 1
             ended = terminated or truncated
-        returns[episode], lengths[episode] = total, steps
+        returns[episode], reward_sums[episode], lengths[episode] = discounted, total, steps
         n_cut += not ended
-    return Evaluation(returns, lengths, n_cut)
+        if progress is not None:
+            progress(episode + 1)
+    return Evaluation(returns, reward_sums, lengths, n_cut)
 
 
 def step_limit(env: gym.Env) -> int | None:

@@ -1,0 +1,70 @@
+"""The ways of getting a policy that `psr-gym run` compares, each within a budget of steps."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import gymnasium as gym
+import numpy as np
+
+import psr_agents
+import psr_gym
+from psr_agents.agent import Agent
+from psr_gym.data.collection import RandomPolicy, as_callable, collect
+from psr_gym.data.episodes import Episodes
+from psr_gym.model.tracker import Tracker
+
+_BASELINE_ROUNDS = 5
+_EXPLORATION = 0.2
+
+
+class Policy(NamedTuple):
+    """An agent and its memory. With no agent it acts at random."""
+
+    model: Tracker | None = None
+    agent: Agent | None = None
+
+    def wrap(self, env: gym.Env) -> gym.Env:
+        return env if self.model is None else psr_gym.PredictiveState(env, self.model)
+
+
+def open_loop(episodes: Episodes, learner: str, agent: str, discount: float, seed: int) -> Policy:
+    """The papers' pipeline: learn a model of given episodes, then plan on its states."""
+    estimator = getattr(psr_gym, f"{learner.capitalize()}Learner")()
+    if "random_state" in estimator.get_params():
+        estimator.set_params(random_state=seed)
+    model = estimator.fit(episodes).model_
+    options = {"discount": discount, "random_state": seed}
+    if agent == "point-based":
+        return Policy(model, psr_agents.PointBased(**options).fit(model, episodes))
+    return Policy(model, psr_agents.FittedQ(**options).fit(model.track(episodes)))
+
+
+def fixed_memory(
+    env: gym.Env,
+    memory: Tracker | None,
+    steps: int,
+    discount: float,
+    seed: int,
+    progress: Callable[[int], None],
+) -> Policy:
+    """Fitted Q-iteration on a memory that is not learned, or on the bare observation.
+
+    Like `train`, it explores with its latest agent, so the memory is what they differ in.
+    """
+    rng, wrapped = np.random.default_rng(seed), Policy(memory).wrap(env)
+    rounds, explorer = [], None
+    edges = np.unique(np.linspace(0, steps, _BASELINE_ROUNDS + 1).astype(int))
+    for done, size in zip(edges[1:], np.diff(edges), strict=True):
+        rounds.append(collect(wrapped, size, explorer, seed=int(rng.integers(2**31))))
+        agent = psr_agents.FittedQ(discount=discount, random_state=seed)
+        agent.fit(Episodes.concatenate(rounds))
+        explorer = _sometimes_random(agent, env.action_space, rng)
+        progress(int(done))
+    return Policy(memory, agent)
+
+
+def _sometimes_random(
+    agent: Agent, action_space: gym.Space, rng: np.random.Generator
+) -> Callable[[Any, dict], Any]:
+    greedy, random = as_callable(agent), RandomPolicy(action_space, rng)
+    return lambda seen, info: (random if rng.random() < _EXPLORATION else greedy)(seen, info)

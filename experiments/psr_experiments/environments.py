@@ -1,0 +1,51 @@
+"""Making the environment that a command line names."""
+
+import ast
+import os
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+import gymnasium as gym
+
+from psr_gym.data.spaces import ActionLayout, Layout
+
+_WORDS = {"true": True, "false": False, "none": None, "null": None}
+
+
+def parse_keywords(items: Sequence[str]) -> dict[str, Any]:
+    """From KEY=VALUE items. A value is a Python literal, true, false or null, or else text."""
+    keywords = {}
+    for item in items:
+        key, equals, text = item.partition("=")
+        if not (equals and key.isidentifier()):
+            raise ValueError(f"an environment's argument is written KEY=VALUE, not {item!r}")
+        if key in keywords:
+            raise ValueError(f"the environment's argument {key} is given twice")
+        try:
+            keywords[key] = ast.literal_eval(text)
+        except (ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
+            keywords[key] = _WORDS.get(text.lower(), text)
+    return keywords
+
+
+def make_env(env_id: str, keywords: dict[str, Any]) -> gym.Env:
+    """The environment of a registered id, a `module:Id` or a .POMDP file, with usable spaces."""
+    name = env_id
+    if env_id.lower().endswith(".pomdp"):
+        name, keywords = "psr_gym/POMDP-v0", keywords | {"path": env_id}
+    elif ":" in env_id:
+        sys.path.append(os.curdir)  # A script, unlike `python`, does not look for modules here.
+    try:
+        env = gym.make(name, **keywords)
+    except Exception as error:  # Constructors refuse their arguments with errors of every type.
+        cause = str(error).partition(" was raised from the environment creator")[0]
+        cause = f"unknown value {cause}" if isinstance(error, KeyError) else cause
+        raise ValueError(f"cannot make {env_id}: {cause or type(error).__name__}") from error
+    try:
+        Layout(env.observation_space)
+        ActionLayout(env.action_space)
+    except ValueError:
+        env.close()
+        raise
+    return env

@@ -1,0 +1,22 @@
+"""Printing and progress bars. Text is never read as markup, since it may be the user's."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
+
+
+def console(stderr: bool = False) -> Console:
+    return Console(stderr=stderr, markup=False, emoji=False, highlight=False)
+
+
+@contextmanager
+def progress_bar(label: str, total: float | None = None) -> Iterator[Callable[..., None]]:
+    """A bar on standard error, and a function `advance_to(done, total=None)` that moves it."""
+    label_column = TextColumn("{task.description:<24}", markup=False)
+    columns = label_column, BarColumn(), TaskProgressColumn(), TimeElapsedColumn()
+    with Progress(*columns, console=console(stderr=True), redirect_stdout=False) as bars:
+        task = bars.add_task(label, total=total)
+        yield lambda done, total=None: bars.update(task, completed=done, total=total)
+        bars.update(task, completed=1, total=1)
