@@ -16,7 +16,7 @@ from psr_gym.model.psr import PSR
 
 MAX_ROWS = 50_000_000
 _SHARD = 1 << 18
-_ENDLESS = 1e18
+_ENDLESS = 1e14
 
 
 @dataclass(frozen=True, eq=False)

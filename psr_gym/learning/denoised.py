@@ -15,7 +15,7 @@ from psr_gym.learning.strings import EncodedTest
 from psr_gym.model.psr import PSR
 
 _OPTIMIZERS = {"lbfgs": lbfgs, "gradient": gradient_descent}
-_STATE_PRIOR = 1.0
+_STATE_PRIOR = 0.05
 _OPERATOR_PRIOR = 10.0
 _CHUNK_ENTRIES = 1 << 20
 
@@ -52,6 +52,11 @@ class DenoisedLearner(SpectralLearner):
         super().__init__(*shared, max_histories, max_tests, smoothing)
         self.equality_penalty, self.sum_penalty = equality_penalty, sum_penalty
         self.optimizer, self.iterations = optimizer, iterations
+
+    def approximation(self, matrix: SystemMatrix, rank: int) -> np.ndarray:
+        objective = Objective(matrix, self.equality_penalty, self.sum_penalty)
+        left, right = self._denoise(objective, leading_directions(matrix.entries, rank))
+        return left @ right.T
 
     def _models(self, matrix: SystemMatrix, codec: Codec, most: int) -> Callable[[int], PSR]:
         objective = Objective(matrix, self.equality_penalty, self.sum_penalty)

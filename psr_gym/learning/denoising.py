@@ -11,17 +11,19 @@ from psr_gym.learning.matrix import SystemMatrix
 Factors = tuple[np.ndarray, np.ndarray]
 """(histories, rank) and (columns, rank): the paper's Q, and its R transposed."""
 
+_MISSING_WEIGHT = 0.1
 _RESCALE_EVERY = 20
 
 
 class Objective:
     """Eq. 5 of Grinberg et al.: |P - Q R|²_W + λ1 (equal entries differ) + λ2 (sums fail).
 
-    W is the sample counts, λ1 is `equality_penalty` and λ2 is `sum_penalty`.
+    W is the sample counts, λ1 is `equality_penalty` and λ2 is `sum_penalty`. A missing entry keeps
+    a small constant weight, without which the factors of rare tests grow without bound.
     """
 
     def __init__(self, matrix: SystemMatrix, equality_penalty: float, sum_penalty: float) -> None:
-        self.entries, self.weights = matrix.entries.toarray(), matrix.samples
+        self.entries, self.weights = matrix.entries.toarray(), matrix.samples.clip(_MISSING_WEIGHT)
         self.equality_penalty, self.twins = equality_penalty, _twins(matrix)
         sums = _sums(matrix)
         self.sums = sum_penalty * (sums.T @ sums)

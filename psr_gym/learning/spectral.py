@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Protocol
+from typing import NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -21,15 +21,24 @@ from psr_gym.model.psr import PSR
 MAX_RANK = 1_000
 _RANKS = (1, 2, 3, 4, 6, 9, 14, 20, 30, 45)
 _FORGETTING_RATES = (0.0, 0.03, 0.1, 0.3)
-_PATIENCE = 3
+_ALWAYS_TRIED = 20  # with many outcomes, no small rank may predict anything
+_TRIED_OPERATOR_ENTRIES = 4_000_000
 _NEGLIGIBLE_GAIN = 1e-3
 _BASIS_SAMPLE = 200_000
 _SCORED_STEPS = 5_000
 _DENSE_SVD_ENTRIES = 200_000
 
 
+@runtime_checkable
 class TestSelector(Protocol):
     def select(self, sequences: Sequences, codec: Codec) -> Sequence[EncodedTest]: ...
+
+
+class _Choice(NamedTuple):
+    score: float
+    rank: int
+    forgetting: float
+    smoothing: float
 
 
 class SpectralLearner(Learner):
@@ -67,17 +76,18 @@ class SpectralLearner(Learner):
     def fit_sequences(self, sequences: Sequences, codec: Codec) -> PSR:
         self._check()
         tests = self.tests
-        if hasattr(tests, "select"):
-            tests = tests.select(sequences, codec)  # type: ignore[union-attr]
-        basis = self.basis(sequences, codec, tests)  # type: ignore[arg-type]
+        if isinstance(tests, TestSelector):
+            tests = tests.select(sequences, codec)
+        basis = self.basis(sequences, codec, tests)
 
         def estimate(part: Sequences) -> SystemMatrix:
             matrix = SystemMatrix.of(Counts.of(part, basis))
-            return matrix if tests is None else matrix.select(tests)  # type: ignore[arg-type]
+            return matrix if tests is None else matrix.select(tests)
 
         rank, rate, smoothing = self.rank, 0.0, self.smoothing
         if rank is None or smoothing is None:
-            rank, rate, smoothing = self._tune(estimate, sequences, codec)
+            _, rank, rate, chosen = self._tune(estimate, sequences, codec)
+            smoothing = chosen if smoothing is None else smoothing
         model = forgetful(self.fit_matrix(estimate(sequences), codec, rank), rate)
         origin = {"histories": len(basis.histories), "tests": len(basis.tests), "forgetting": rate}
         return replace(model, smoothing=smoothing, origin=origin)
@@ -119,6 +129,11 @@ class SpectralLearner(Learner):
         """The model of a matrix, with no smoothing. Its rank is at most the matrix's."""
         return self._models(matrix, codec, rank)(rank)
 
+    def approximation(self, matrix: SystemMatrix, rank: int) -> np.ndarray:
+        """The low-rank estimate of `matrix.entries` on which the model rests."""
+        directions = leading_directions(matrix.entries, rank)
+        return matrix.entries @ directions @ directions.T
+
     def _models(self, matrix: SystemMatrix, codec: Codec, most: int) -> Callable[[int], PSR]:
         """A function from a rank up to `most` to its model, which shares work between ranks."""
         directions = leading_directions(matrix.entries, most)
@@ -128,29 +143,30 @@ class SpectralLearner(Learner):
 
     def _tune(
         self, estimate: Callable[[Sequences], SystemMatrix], sequences: Sequences, codec: Codec
-    ) -> tuple[int, float, float]:
+    ) -> _Choice:
         """The rank, forgetting rate and smoothing that predict held-out data best."""
-        ranks: tuple[int, ...] = _RANKS if self.rank is None else (self.rank,)
-        rates = _FORGETTING_RATES if self.smoothing is None else (0.0,)
+        best = _Choice(-np.inf, self.rank or 1, 0.0, 1.0)
         training, held_out = sequences.split()
         if training is held_out:
             training, held_out = sequences.cut(max(1, sequences.n_steps // 5)).split()
-        model_of = self._models(estimate(training), codec, ranks[-1])
-        best, best_score, failures = (ranks[0], 0.0, 1.0), -np.inf, 0
-        ranks, held_out = () if training is held_out else ranks, _thinned(held_out)
+        if training is held_out:
+            return best
+        matrix, held_out = estimate(training), _thinned(held_out)
+        affordable = np.sqrt(_TRIED_OPERATOR_ENTRIES / (1 + len(np.unique(matrix.symbols))))
+        ranks = [self.rank] if self.rank else [r for r in _RANKS if r <= max(affordable, 1)]
+        model_of = self._models(matrix, codec, ranks[-1])
         for rank in ranks:
             model, previous = model_of(rank), -np.inf
-            failures += 1
-            for rate in rates if model.rank > 1 else rates[:1]:
+            for rate in _FORGETTING_RATES if self.smoothing is None else (0.0,):
                 smoothing, score = best_smoothing(forgetful(model, rate), held_out)
-                if score > best_score + _NEGLIGIBLE_GAIN:
-                    best, best_score, failures = (rank, rate, smoothing), score, 0
-                if score < previous:
+                if score > best.score + _NEGLIGIBLE_GAIN:
+                    best = _Choice(score, rank, rate, smoothing)
+                if score < previous + _NEGLIGIBLE_GAIN:
                     break
                 previous = score
-            if failures == _PATIENCE or model.rank < rank:
+            if model.rank < rank or rank >= max(_ALWAYS_TRIED, 2 * best.rank):
                 break
-        return best if self.smoothing is None else (best[0], 0.0, self.smoothing)
+        return best
 
     def _check(self) -> None:
         for name, low, high in (
@@ -165,7 +181,7 @@ class SpectralLearner(Learner):
             checks.whole_number(name, getattr(self, name), high=MAX_STRINGS - 1)
         if self.smoothing is not None:
             checks.real_number("smoothing", self.smoothing, high=1)
-        if not (self.tests is None or hasattr(self.tests, "select") or np.iterable(self.tests)):
+        if not isinstance(self.tests, list | tuple | TestSelector | None):
             raise ValueError(f"tests must be a list of tests or a selector, not {self.tests!r}")
 
 

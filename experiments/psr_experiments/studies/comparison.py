@@ -1,0 +1,60 @@
+"""What the denoising paper's studies share: the learners compared, and the errors measured."""
+
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from psr_gym.data.codec import Signals
+from psr_gym.data.episodes import Episodes
+from psr_gym.learning.auto import AutoLearner
+from psr_gym.learning.counts import Counts, exact_entries
+from psr_gym.learning.denoised import DenoisedLearner
+from psr_gym.learning.matrix import SystemMatrix
+from psr_gym.learning.spectral import SpectralLearner
+from psr_gym.model.psr import PSR
+
+DEFAULT = "default learner"
+
+
+def paper_learners(seed: int, **settings: Any) -> dict[str, SpectralLearner]:
+    return {
+        "standard": SpectralLearner(random_state=seed, **settings),
+        "denoised": DenoisedLearner(random_state=seed, **settings),
+    }
+
+
+def default_model(training: Episodes, seed: int) -> PSR:
+    """The paper's learners do not see the action mask, so neither does the default one here."""
+    return AutoLearner(signals=Signals(action_mask=False), random_state=seed).fit(training).model_
+
+
+class Truth:
+    """The exact model of a tabular environment, and how far an estimate is from it."""
+
+    def __init__(self, env: gym.Env, test: Episodes) -> None:
+        pomdp = env.get_wrapper_attr("pomdp")
+        self._model, self._unrestricted = (
+            PSR.from_pomdp(pomdp, reset=False, action_mask=False, valid_actions_only=valid_only)
+            for valid_only in (True, False)
+        )
+        self._test, self._predictions = test, self._model.predict_proba(test)
+
+    def prediction_error(self, model: PSR) -> float:
+        """The mean L1 distance between the predicted and true distributions of the next step."""
+        return float(np.abs(model.predict_proba(self._test) - self._predictions).sum(axis=1).mean())
+
+    def matrix_error(
+        self, learner: SpectralLearner, rank: int, training: Episodes, reference: Episodes
+    ) -> float:
+        """The Frobenius distance between a learner's low-rank matrix and the true one.
+
+        The basis comes from `reference`, so that it is the same at every training size. Entries
+        that take an action which is not allowed have no true value, and are left out.
+        """
+        codec = self._model.codec
+        basis = learner.basis(codec.encode(reference), codec)
+        matrix = SystemMatrix.of(Counts.of(codec.encode(training), basis))
+        true = exact_entries(self._model, basis)
+        allowed = np.isclose(true, exact_entries(self._unrestricted, basis), atol=0)
+        return float(np.linalg.norm((learner.approximation(matrix, rank) - true)[allowed]))

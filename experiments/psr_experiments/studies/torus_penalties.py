@@ -1,0 +1,53 @@
+"""Figure 8 of Grinberg et al.: what each structure penalty does, at the paper's two weights."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from psr_experiments.studies import torus_prediction
+from psr_experiments.studies.comparison import DEFAULT, default_model
+from psr_experiments.studies.harness import Repeat, Row, Study
+from psr_experiments.studies.plots import Panel
+from psr_gym.learning.denoised import DenoisedLearner
+from psr_gym.learning.spectral import SpectralLearner
+
+_PENALTIES = {"λ1": "equality_penalty", "λ2": "sum_penalty"}
+
+
+@dataclass(frozen=True)
+class Settings(torus_prediction.Settings):
+    colours: tuple[int, ...] = (4,)
+    weights: tuple[float, ...] = (0.005, 10)
+
+
+def measure(settings: Settings, repeat: Repeat) -> Iterator[Row]:
+    (colours,) = settings.colours
+    data, truth, seed = torus_prediction.explore(settings, colours, repeat)
+    shared = settings.learner | {"random_state": seed}
+    unpenalised = shared | dict.fromkeys(_PENALTIES.values(), 0)
+    learners = {"standard": SpectralLearner(**shared), "no penalty": DenoisedLearner(**unpenalised)}
+    for symbol, name in _PENALTIES.items():
+        for weight in settings.weights:
+            learners[f"{symbol} = {weight}"] = DenoisedLearner(**unpenalised | {name: weight})
+
+    for size in settings.trajectories:
+        training = data[:size]
+        models = {method: learner.fit(training).model_ for method, learner in learners.items()}
+        models[DEFAULT] = default_model(training, seed)
+        errors = {method: truth.prediction_error(model) for method, model in models.items()}
+        for method, error in errors.items():
+            row = {"method": method, "trajectories": size, "prediction_error": error}
+            if method.startswith(tuple(_PENALTIES)):
+                row["change_in_error"] = error - errors["no penalty"]
+            yield row
+
+
+STUDY = Study(
+    "Torus: structure penalties",
+    Settings(),
+    Settings(2, (500, 2_000), max_histories=400, max_tests=300, test_trajectories=500),
+    measure,
+    [
+        Panel("trajectories", "prediction_error", "all methods", log_x=True),
+        Panel("trajectories", "change_in_error", "each penalty against none", log_x=True),
+    ],
+)

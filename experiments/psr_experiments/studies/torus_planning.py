@@ -1,0 +1,74 @@
+"""Figure 7 of Grinberg et al.: fitted Q-iteration on the states of each learner's model."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import gymnasium as gym
+
+from psr_agents.evaluation import evaluate
+from psr_agents.fitted_q import FittedQ
+from psr_experiments.studies.comparison import DEFAULT, default_model, paper_learners
+from psr_experiments.studies.harness import Repeat, Row, Study
+from psr_experiments.studies.plots import Panel
+from psr_gym.data.collection import collect
+from psr_gym.learning.counts import Counts
+from psr_gym.learning.matrix import SystemMatrix
+from psr_gym.wrappers.single import PredictiveState
+
+
+@dataclass(frozen=True)
+class Settings:
+    repeats: int = 10
+    training_steps: tuple[int, ...] = (1_000, 4_000, 15_000, 50_000)
+    rank: int = 15
+    history_length: int = 2
+    test_length: int = 2
+    max_strings: int = 1_100  # room for every history and test of two steps
+    agent_steps: int = 1_500
+    evaluation_steps: int = 1_000
+
+
+def measure(settings: Settings, repeat: Repeat) -> Iterator[Row]:
+    layout_seed, data_seed, agent_seed, test_seed, seed = repeat.seeds(5)
+    env = gym.make("psr_gym/Torus-v0", layout_seed=layout_seed)
+    unlimited = gym.make("psr_gym/Torus-v0", layout_seed=layout_seed, max_episode_steps=-1)
+    learners = paper_learners(
+        seed,
+        rank=settings.rank,
+        history_length=settings.history_length,
+        test_length=settings.test_length,
+        max_histories=settings.max_strings,
+        max_tests=settings.max_strings,
+    )
+
+    def total_reward(seen: gym.Env, agent: FittedQ | None) -> float:
+        return evaluate(seen, agent, 1, test_seed, max_steps=settings.evaluation_steps).mean
+
+    for size in settings.training_steps:
+        training, case = collect(env, size, seed=data_seed), {"training_steps": size}
+        models = {method: learner.fit(training).model_ for method, learner in learners.items()}
+        for method, model in (models | {DEFAULT: default_model(training, seed)}).items():
+            wrapped = PredictiveState(unlimited, model)
+            trajectory = collect(wrapped, settings.agent_steps, seed=agent_seed)
+            agent = FittedQ(random_state=seed).fit(trajectory)
+            yield case | {"method": method, "total_reward": total_reward(wrapped, agent)}
+        yield case | {"method": "random policy", "total_reward": total_reward(env, None)}
+
+        codec = models["standard"].codec
+        sequences = codec.encode(training)
+        basis = learners["standard"].basis(sequences, codec)
+        missing = SystemMatrix.of(Counts.of(sequences, basis)).samples == 0
+        counts = {"missing_entries": missing.sum(), "entries": missing.size}
+        yield case | {"method": "the matrix"} | counts
+
+
+STUDY = Study(
+    "Torus: planning",
+    Settings(),
+    Settings(repeats=2, training_steps=(1_000, 5_000), max_strings=300),
+    measure,
+    [
+        Panel("training_steps", "total_reward", log_x=True),
+        Panel("training_steps", "missing_entries", log_x=True),
+    ],
+)

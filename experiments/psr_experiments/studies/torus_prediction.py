@@ -1,0 +1,74 @@
+"""Figure 5 of Grinberg et al.: predicting the Torus, where some moves are often not allowed."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import gymnasium as gym
+
+from psr_experiments.studies.comparison import DEFAULT, Truth, default_model, paper_learners
+from psr_experiments.studies.harness import Repeat, Row, Study
+from psr_experiments.studies.plots import Panel
+from psr_gym.data.collection import collect
+from psr_gym.data.episodes import Episodes
+
+
+@dataclass(frozen=True)
+class Settings:
+    repeats: int = 5
+    trajectories: tuple[int, ...] = (500, 2_000, 6_000, 20_000)
+    colours: tuple[int, ...] = (4, 20)
+    actions: int = 8
+    rank: int = 15
+    history_length: int = 3
+    test_length: int = 2
+    max_histories: int = 1_500
+    max_tests: int = 800
+    test_trajectories: int = 5_000
+    test_steps: int = 4
+
+    @property
+    def learner(self) -> dict[str, Any]:
+        names = ("rank", "history_length", "test_length", "max_histories", "max_tests")
+        return {name: getattr(self, name) for name in names} | {"smoothing": 0}
+
+
+def explore(settings: Settings, colours: int, repeat: Repeat) -> tuple[Episodes, Truth, int]:
+    """Training trajectories in a new layout, the truth on test ones, and a seed for learners."""
+    layout_seed, data_seed, test_seed, seed = repeat.seeds(4)
+    env = gym.make(
+        "psr_gym/Torus-v0", n_actions=settings.actions, n_colours=colours, layout_seed=layout_seed
+    )
+    length = settings.history_length + 1 + settings.test_length
+    data = collect(env, length * max(settings.trajectories), seed=data_seed, episode_steps=length)
+    test_steps = settings.test_steps * settings.test_trajectories
+    test = collect(env, test_steps, seed=test_seed, episode_steps=settings.test_steps)
+    return data, Truth(env, test), seed
+
+
+def measure(settings: Settings, repeat: Repeat) -> Iterator[Row]:
+    for colours in settings.colours:
+        data, truth, seed = explore(settings, colours, repeat)
+        for size in settings.trajectories:
+            training, case = data[:size], {"colours": colours, "trajectories": size}
+            for method, learner in paper_learners(seed, **settings.learner).items():
+                yield case | {
+                    "method": method,
+                    "prediction_error": truth.prediction_error(learner.fit(training).model_),
+                    "matrix_error": truth.matrix_error(learner, settings.rank, training, data),
+                }
+            error = truth.prediction_error(default_model(training, seed))
+            yield case | {"method": DEFAULT, "prediction_error": error}
+
+
+STUDY = Study(
+    "Torus: prediction",
+    Settings(),
+    Settings(2, (500, 2_000), max_histories=400, max_tests=300, test_trajectories=500),
+    measure,
+    [
+        Panel("trajectories", y, f"{colours} colours", f"colours == {colours}", log_x=True)
+        for colours in Settings.colours
+        for y in ("prediction_error", "matrix_error")
+    ],
+)
