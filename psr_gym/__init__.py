@@ -17,6 +17,8 @@ __all__, __getattr__, __dir__ = lazy_exports(
         "learning.basis_criteria": ["HeldOutLikelihood", "ModelEntropy", "OperatorBound"],
         "model.algebra": ["minimise"],
         "model.conditional": ["Pair"],
+        "learning.auto": ["AutoLearner", "learn"],
+        "learning.likelihood": ["LikelihoodLearner"],
         "model.psr": ["PSR"],
         "model.side_by_side": ["SideBySide"],
         "model.tracker": ["Tracker"],

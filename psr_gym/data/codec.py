@@ -11,6 +11,7 @@ import numpy as np
 from psr_gym import checks
 from psr_gym.data.alphabet import UNSEEN, Alphabet, RowTable
 from psr_gym.data.episodes import Episodes
+from psr_gym.data.labels import aligned
 from psr_gym.data.sequences import OPENING, UNKNOWN_OPENING, Sequences
 from psr_gym.data.spaces import ActionLayout, Layout
 from psr_gym.storage import Record, Storable
@@ -160,8 +161,7 @@ class Codec(Storable, stored_as="codec"):
         return self.n_outcomes + np.where(symbols == UNSEEN, len(self.alphabet), symbols)
 
     def encode(self, episodes: Episodes) -> Sequences:
-        self.observation_layout.require_same(episodes.observation_space, "observation")
-        self.action_layout.require_same(episodes.action_space, "action")
+        episodes = aligned(episodes, self.observation_layout, self.action_layout)
         fields, first = self._episode_fields(episodes), episodes.first_positions
         outcomes = self._field_events(fields)
         outcomes[first] = self._field_openings(fields[first])

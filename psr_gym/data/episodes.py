@@ -1,7 +1,7 @@
 """Episodes of experience, over flat arrays."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, field, fields, replace
 from typing import Any, NamedTuple, Self, overload
 
 import numpy as np
@@ -35,6 +35,7 @@ class Episodes(Storable, stored_as="episodes"):
         terminated: (episodes,); False where the episode was only cut short.
         action_masks: (positions, actions) int8, or None.
         missing: (positions,), True where a log did not record the observation, or None.
+        origin: Plain facts about where they came from, which a learned model keeps.
     """
 
     observation_layout: Layout
@@ -46,6 +47,7 @@ class Episodes(Storable, stored_as="episodes"):
     terminated: np.ndarray
     action_masks: np.ndarray | None = None
     missing: np.ndarray | None = None
+    origin: Record = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         positions = self.n_steps + len(self)
@@ -118,6 +120,8 @@ class Episodes(Storable, stored_as="episodes"):
     def concatenate(cls, parts: Sequence[Self]) -> Self:
         first = parts[0]
         for part in parts:
+            first.observation_layout.require_labels(part.observation_layout, "observation")
+            first.action_layout.require_labels(part.action_layout, "action")
             first.observation_layout.require_same(part.observation_space, "observation")
             first.action_layout.require_same(part.action_space, "action")
         arrays = {
@@ -128,11 +132,13 @@ class Episodes(Storable, stored_as="episodes"):
             arrays["action_masks"] = np.concatenate([part.allowed for part in parts])
         if any(part.missing is not None for part in parts):
             arrays["missing"] = np.concatenate([~part.observed for part in parts])
-        return cls(first.observation_layout, first.action_layout, **arrays)
+        return cls(first.observation_layout, first.action_layout, origin=first.origin, **arrays)
 
     def with_observations(self, rows: np.ndarray, space: spaces.Space) -> Self:
         """The same steps, seen through other observations: a row per position."""
-        return replace(self, observation_layout=Layout(space), observation_rows=rows, missing=None)
+        return replace(
+            self, observation_layout=Layout(space), observation_rows=rows, missing=None, origin={}
+        )
 
     @property
     def observation_space(self) -> spaces.Space:

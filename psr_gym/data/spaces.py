@@ -85,6 +85,11 @@ class Layout(Storable, stored_as="layout"):
         if space != self.space:
             raise ValueError(f"expected the {what} space {self.space}, but got {space}")
 
+    def require_labels(self, other: "Layout", what: str) -> None:
+        """Refuse a layout in which the same numbers stand for other labels."""
+        if any(self.labels) and any(other.labels) and self.labels != other.labels:
+            raise ValueError(f"the logs have different {what} labels; use read_log(..., like=...)")
+
     def to_record(self) -> Record:
         return {"space": _space_record(self.space), "names": self.names, "labels": self.labels}
 
@@ -159,6 +164,12 @@ class ActionLayout(Layout, stored_as="action layout"):
             free = flags.ravel() == 2
             return ((self.rows == flags.ravel()) | free).all(axis=1).astype(np.int8)
         raise ValueError(f"an action mask of shape {flags.shape} does not fit {self.space}")
+
+    def masks(self, masks: Any) -> np.ndarray:
+        """`mask` for each of a batch."""
+        if isinstance(masks, np.ndarray) and masks.shape[1:] == (self.n,):
+            return masks.astype(np.int8, copy=False)
+        return np.array([self.mask(mask) for mask in masks], np.int8).reshape(-1, self.n)
 
 
 def _leaves(space: spaces.Space, path: tuple = ()) -> Iterator[tuple[tuple, Any]]:

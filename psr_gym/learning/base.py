@@ -26,7 +26,7 @@ class Learner(BaseEstimator):
     def fit(self, episodes: Episodes, y: Any = None) -> Self:
         codec = Codec.fit(episodes, self.signals or self.default_signals)
         model = self.fit_sequences(codec.encode(episodes), codec)
-        origin = {"learner": type(self).__name__, "steps": episodes.n_steps}
+        origin = episodes.origin | {"learner": type(self).__name__, "steps": episodes.n_steps}
         self.model_ = replace(model, origin=origin | {"episodes": len(episodes)} | model.origin)
         return self
 

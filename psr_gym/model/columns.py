@@ -70,6 +70,8 @@ class Columns(Sequence):
         if going_on is not None and self._codec.terminal.any():
             ends = np.outer(going_on, np.r_[self._codec.terminal, False])
             by_symbol = self._symbols(outcomes * ~ends)
+        if not self._n_other:  # A label that the training log never had is a new outcome.
+            by_symbol[:, -1] = outcomes[:, -1]
         return by_symbol[np.arange(len(symbols)), symbols] / totals
 
     def _symbols(self, outcomes: np.ndarray) -> np.ndarray:

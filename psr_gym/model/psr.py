@@ -121,6 +121,7 @@ class PSR(Tracker, stored_as="PSR"):
 
     def score(self, episodes: Episodes) -> float:
         """The mean log-likelihood of the steps' observations, in nats."""
+        episodes = self.aligned(episodes)
         after = episodes.step_positions + 1
         observed = episodes.observed[after]
         if not observed.any():

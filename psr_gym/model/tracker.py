@@ -6,6 +6,7 @@ import numpy as np
 from gymnasium import spaces
 
 from psr_gym.data.episodes import Episodes
+from psr_gym.data.labels import aligned
 from psr_gym.data.spaces import ActionLayout, Layout
 from psr_gym.storage import Storable
 
@@ -61,7 +62,12 @@ class Tracker(Storable):
 
     def track(self, episodes: Episodes) -> Episodes:
         """The episodes as they would have looked through a wrapper with this tracker."""
+        episodes = self.aligned(episodes)
         return episodes.with_observations(self.transform(episodes), self.feature_space)
+
+    def aligned(self, episodes: Episodes) -> Episodes:
+        """The episodes of a log, with its labels numbered as this tracker numbers them."""
+        return aligned(episodes, self.observation_layout, self.action_layout)
 
     @property
     def feature_space(self) -> spaces.Box:
@@ -70,6 +76,9 @@ class Tracker(Storable):
 
     def require_spaces(self, source: Any) -> None:
         """Refuse an environment or episodes with other spaces than this tracker was made for."""
+        if isinstance(source, Episodes):
+            self.observation_layout.require_labels(source.observation_layout, "observation")
+            self.action_layout.require_labels(source.action_layout, "action")
         self.observation_layout.require_same(source.observation_space, "observation")
         self.action_layout.require_same(source.action_space, "action")
 

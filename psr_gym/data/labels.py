@@ -1,0 +1,170 @@
+"""Layouts whose values stand for a log's labels, and renumbering one log as another."""
+
+import math
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, TypeVar
+
+import numpy as np
+from gymnasium import spaces
+
+from psr_gym.data.episodes import Episodes
+from psr_gym.data.spaces import ActionLayout, Layout
+
+NUMBER = re.compile(r"[+-]?(?:\d+[.,]?\d*|[.,]\d+)(?:[eE][+-]?\d+)?", re.ASCII)
+
+AnyLayout = TypeVar("AnyLayout", bound=Layout)
+
+
+def label_value(label: Any) -> Any:
+    """The number or boolean that a label spells, or else the label. `007` spells neither."""
+    text = str(label)
+    if text.lower() in ("true", "false"):
+        return text.lower() == "true"
+    if len(text) > 40 or not NUMBER.fullmatch(text) or re.match(r"0\d", text):
+        return label
+    if text.lstrip("+-").isdigit():
+        return int(text)
+    value = float(text.replace(",", "."))
+    if not math.isfinite(value):
+        return label
+    return int(value) if value.is_integer() else value
+
+
+def labelled_layout(
+    kind: type[AnyLayout],
+    names: Sequence[str],
+    labels: Sequence[Sequence[Any] | None],
+    starts: Sequence[int] | None = None,
+) -> AnyLayout:
+    """The layout of some columns, each with its labels, or None if it is continuous.
+
+    Labels are numbered from 0, except that consecutive whole numbers stand for themselves.
+    """
+    starts = [_start(column) for column in labels] if starts is None else starts
+    sizes = [len(column or ()) for column in labels]
+    space: spaces.Space
+    if not any(sizes):
+        space = spaces.Box(-np.inf, np.inf, (len(sizes),), np.float64)
+    elif all(sizes) and len(sizes) > 1:
+        space = spaces.MultiDiscrete(sizes, start=list(starts))
+    else:
+        parts = [
+            spaces.Discrete(size, start=start)
+            if size
+            else spaces.Box(-np.inf, np.inf, (1,), np.float64)
+            for size, start in zip(sizes, starts, strict=True)
+        ]
+        space = parts[0] if len(parts) == 1 else spaces.Tuple(parts)
+    return kind(space, names, labels)
+
+
+def _start(labels: Sequence[Any] | None) -> int:
+    if not labels or any(type(label) is not int or abs(label) >= 2**31 for label in labels):
+        return 0
+    return labels[0] if list(labels) == list(range(labels[0], labels[0] + len(labels))) else 0
+
+
+def labelled(layout: Layout, component: int, values: np.ndarray) -> np.ndarray:
+    """Values of one component, as its labels if it has any."""
+    labels = layout.labels[component]
+    if labels is None:
+        return values.astype(np.int64) if layout.sizes[component] else values
+    kind = object if any(isinstance(label, str) for label in labels) else None
+    return np.array(labels, kind)[values.astype(np.int64) - layout.starts[component]]
+
+
+class LabelError(ValueError):
+    """A label that a model has no number for. `wrong` flags the rows that hold one."""
+
+    def __init__(self, message: str, wrong: np.ndarray) -> None:
+        super().__init__(message)
+        self.wrong = wrong
+
+
+def renumbered(rows: np.ndarray, source: Layout, target: Layout) -> tuple[np.ndarray, Layout]:
+    """A log's rows with the numbers that `target` gives their labels, and their layout.
+
+    That is `target`, unless there are new labels: they are numbered after its own. Actions, and
+    the values of an environment's space, cannot be new.
+    """
+    what = "action" if isinstance(target, ActionLayout) else "observation"
+    result = np.empty(rows.shape, np.result_type(target.dtype, np.int64))
+    labels = list(target.labels)
+    for component, origin in enumerate(_matching(source, target, what)):
+        size, start, own = target.sizes[component], target.starts[component], labels[component]
+        if not size and not source.sizes[origin]:
+            result[:, component] = rows[:, origin]
+            continue
+        present, codes = np.unique(rows[:, origin], return_inverse=True)
+        given = labelled(source, origin, present).tolist()
+        numbers = _numbers(given, own, start, size)
+        new = [label for label, number in zip(given, numbers, strict=True) if number is None]
+        if new and (own is None or what == "action"):
+            wrong = codes == numbers.index(None)
+            problem = f"has the {what} {new[0]!r:.60}, which the model does not know"
+            raise LabelError(f"column {source.names[origin]!r} {problem}", wrong)
+        fresh = iter(range(start + size, start + size + len(new)))
+        result[:, component] = np.array([next(fresh) if n is None else n for n in numbers])[codes]
+        if new:
+            labels[component] = [*(own or ()), *new]
+    if labels == target.labels:
+        return result.astype(target.dtype, copy=False), target
+    return result, labelled_layout(Layout, target.names, labels, target.starts.tolist())
+
+
+def _numbers(given: list, known: Sequence[Any] | None, start: int, size: int) -> list:
+    """The value of each label in one component of a layout, or None."""
+    values = [label_value(label) for label in given]
+    if known is None:
+        return [
+            None
+            if isinstance(value, str)
+            or (size and not (value % 1 == 0 and start <= value < start + size))
+            else value
+            for value in values
+        ]
+    exact = {str(label): number for number, label in enumerate(known, start)}
+    alike = {label_value(label): number for number, label in enumerate(known, start)}
+    return [
+        exact.get(str(label), alike.get(value)) for label, value in zip(given, values, strict=True)
+    ]
+
+
+def _matching(source: Layout, target: Layout, what: str) -> list[int]:
+    """The component of `source` for each of `target`: by name, or else by position."""
+    if sorted(source.names) == sorted(set(target.names)):
+        return [source.names.index(name) for name in target.names]
+    shared = set(source.names) & set(target.names)
+    if source.width != target.width or any(
+        source.names.index(name) != target.names.index(name)
+        for name in shared
+        if not name.isdigit()
+    ):
+        raise ValueError(
+            f"the model's {what} has the columns {target.names!s:.200}, "
+            f"but the log's has {source.names!s:.200}"
+        )
+    return list(range(source.width))
+
+
+def aligned(episodes: Episodes, seen: Layout, acted: ActionLayout) -> Episodes:
+    """Episodes in the numbering of a model's layouts. Only a log's may have other spaces."""
+    if not isinstance(episodes, Episodes):
+        raise ValueError(f"expected Episodes, not {type(episodes).__name__}; read_log reads tables")
+    source, actions = episodes.observation_layout, episodes.action_layout
+    if not (any(source.labels) or "log" in episodes.origin):
+        seen.require_same(source.space, "observation")
+    elif (source.space, source.names, source.labels) != (seen.space, seen.names, seen.labels):
+        observed = episodes.observed
+        known, source = renumbered(episodes.observation_rows[observed], source, seen)
+        rows = np.tile(source.starts.astype(source.dtype), (len(observed), 1))
+        rows[observed] = known
+        episodes = replace(episodes, observation_layout=source, observation_rows=rows)
+    if not any(actions.labels):
+        acted.require_same(actions.space, "action")
+    elif (actions.names, actions.labels) != (acted.names, acted.labels):
+        rows, _ = renumbered(actions.rows[episodes.action_indices], actions, acted)
+        episodes = replace(episodes, action_layout=acted, action_indices=acted.indices(rows))
+    return episodes
