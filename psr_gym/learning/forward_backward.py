@@ -1,0 +1,221 @@
+"""The compiled passes of likelihood training. They skip states of negligible probability."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from psr_gym.jit import kernel
+
+_NEGLIGIBLE = np.float32(1e-4)
+_NOTABLE = np.float32(0.02)
+_ZERO = np.float32(0.0)
+
+
+class Factors(NamedTuple):
+    """Non-negative factors, or their expected counts, in float32.
+
+    Attributes:
+        transitions: (actions, states, states).
+        emissions: (actions, outcomes, states), for the state that the action reached.
+        starts: (openings + 2, states), indexed like `PSR.start_states`.
+        blocks: (outcomes, 2), the range of states that can emit each outcome.
+    """
+
+    transitions: np.ndarray
+    emissions: np.ndarray
+    starts: np.ndarray
+    blocks: np.ndarray
+
+
+class Beliefs(NamedTuple):
+    """The likely states at each position of one sequence: entries `offsets[t]:offsets[t + 1]`."""
+
+    offsets: np.ndarray
+    states: np.ndarray
+    weights: np.ndarray
+    scales: np.ndarray
+
+
+@kernel
+def _room_for(factors: Factors, bounds: np.ndarray) -> Beliefs:
+    longest, widest = 0, 0
+    for sequence in range(len(bounds) - 1):
+        longest = max(longest, bounds[sequence + 1] - bounds[sequence])
+    for first, stop in factors.blocks:
+        widest = max(widest, stop - first)
+    size = longest * widest + factors.starts.shape[1] + 1
+    return Beliefs(
+        np.zeros(longest + 1, np.uint64),
+        np.empty(size, np.uint32),
+        np.empty(size, np.float32),
+        np.empty(longest, np.float32),
+    )
+
+
+@kernel
+def _forward(factors: Factors, actions: np.ndarray, outcomes: np.ndarray, beliefs: Beliefs) -> float:
+    """Fill `beliefs` for one sequence, and return its log-likelihood."""
+    transitions, emissions, starts, blocks = factors
+    offsets, states, weights, scales = beliefs
+    joint = starts[outcomes[0]].copy()
+    # Unsigned indices spare the checks for negative ones, which stop loops from vectorising.
+    first, stop, end = np.uint64(0), np.uint64(len(joint)), np.uint64(0)
+    total, log_likelihood, product = np.float32(1.0), 0.0, 1.0
+    for at in range(len(actions)):
+        if at > 0:
+            action, outcome = np.uint64(actions[at]), np.uint64(outcomes[at])
+            first, stop = np.uint64(blocks[outcome, 0]), np.uint64(blocks[outcome, 1])
+            for target in range(first, stop):
+                joint[target] = _ZERO
+            for entry in range(offsets[at - 1], end):
+                source, weight = states[entry], weights[entry]
+                for target in range(first, stop):
+                    joint[target] += weight * transitions[action, source, target]
+            total = _ZERO
+            for target in range(first, stop):
+                joint[target] *= emissions[action, outcome, target]
+                total += joint[target]
+            product *= total
+            if product < 1e-200:
+                log_likelihood, product = log_likelihood + np.log(product), 1.0
+        scales[at] = scale = np.float32(1.0) / total
+        for target in range(first, stop):
+            weight = joint[target] * scale
+            states[end], weights[end] = target, weight
+            end += np.uint64(weight > _NEGLIGIBLE)
+        offsets[at + 1] = end
+    return log_likelihood + np.log(product)
+
+
+@kernel
+def _backward(
+    factors: Factors, actions: np.ndarray, outcomes: np.ndarray, beliefs: Beliefs, counts: Factors
+) -> None:
+    """Add one sequence's expected counts. Those of transitions lack their own factor."""
+    transitions, emissions, _, blocks = factors
+    offsets, states, weights, scales = beliefs
+    n_states = transitions.shape[1]
+    future, pull = np.ones(n_states, np.float32), np.zeros(n_states, np.float32)
+    targets = np.empty(n_states, np.uint32)
+    for at in range(len(actions) - 1, 0, -1):
+        action, outcome = np.uint64(actions[at]), np.uint64(outcomes[at])
+        first, stop = np.uint64(blocks[outcome, 0]), np.uint64(blocks[outcome, 1])
+        n_targets = np.uint64(0)
+        for entry in range(offsets[at], offsets[at + 1]):
+            target = states[entry]
+            posterior = weights[entry] * future[target]
+            if posterior > _NEGLIGIBLE * _NOTABLE:
+                counts.emissions[action, outcome, target] += posterior
+                pull[target] = emissions[action, outcome, target] * future[target] * scales[at]
+                targets[n_targets] = target
+                n_targets += np.uint64(1)
+        sparse = 10 * n_targets < stop - first
+        for entry in range(offsets[at - 1], offsets[at]):
+            source, weight, total = states[entry], weights[entry], _ZERO
+            if sparse:
+                for index in range(n_targets):
+                    target = targets[index]
+                    total += transitions[action, source, target] * pull[target]
+                    counts.transitions[action, source, target] += weight * pull[target]
+            else:
+                for column in range(first, stop):
+                    total += transitions[action, source, column] * pull[column]
+                    counts.transitions[action, source, column] += weight * pull[column]
+            future[source] = total
+        for index in range(n_targets):
+            pull[targets[index]] = _ZERO
+    for entry in range(offsets[1]):
+        counts.starts[outcomes[0], states[entry]] += weights[entry] * future[states[entry]]
+
+
+@kernel
+def expect(
+    factors: Factors,
+    actions: np.ndarray,
+    outcomes: np.ndarray,
+    bounds: np.ndarray,
+    counts: Factors,
+    counting: bool,
+) -> tuple[float, float]:
+    """The log-likelihood of the sequences between `bounds`, and the mean number of likely
+    states. If `counting`, their expected counts are added to `counts`."""
+    beliefs, log_likelihood, entries = _room_for(factors, bounds), 0.0, 0.0
+    for sequence in range(len(bounds) - 1):
+        run = slice(bounds[sequence], bounds[sequence + 1])
+        log_likelihood += _forward(factors, actions[run], outcomes[run], beliefs)
+        entries += beliefs.offsets[run.stop - run.start]
+        if counting:
+            _backward(factors, actions[run], outcomes[run], beliefs, counts)
+    return log_likelihood, entries
+
+
+@kernel
+def merge_losses(
+    factors: Factors,
+    actions: np.ndarray,
+    outcomes: np.ndarray,
+    bounds: np.ndarray,
+    occupancy: np.ndarray,
+) -> np.ndarray:
+    """The log-likelihood lost by merging each pair of states, to be added to its transpose.
+
+    Merging i and j at one position alone multiplies the likelihood by
+    1 + (p_j a_i - p_i a_j)(b_j - b_i) / sum(a b), where a is the belief before the position's
+    outcome, b the likelihood of that outcome and all later ones, and p the pair's shares of
+    `occupancy`. That is 1 for states with the same past, and for states with the same future.
+    """
+    transitions, emissions, starts, blocks = factors
+    n_states = len(occupancy)
+    beliefs, arriving = _room_for(factors, bounds), transitions.transpose(0, 2, 1).copy()
+    offsets, states, weights, _ = beliefs
+    losses, ratios = np.zeros((n_states, n_states)), np.ones((n_states, n_states))
+    uses = np.zeros(n_states, np.int64)
+    past, future, earlier, portion = np.empty((4, n_states), np.float32)
+    for sequence in range(len(bounds) - 1):
+        start, end = bounds[sequence], bounds[sequence + 1]
+        _forward(factors, actions[start:end], outcomes[start:end], beliefs)
+        future[:] = 1.0
+        for at in range(end - 1, start, -1):
+            action, outcome = np.uint64(actions[at]), np.uint64(outcomes[at])
+            first, stop = np.uint64(blocks[outcome, 0]), np.uint64(blocks[outcome, 1])
+            for state in range(first, stop):
+                past[state] = _ZERO
+                future[state] *= emissions[action, outcome, state]
+            for entry in range(offsets[at - start - 1], offsets[at - start]):
+                source, weight = states[entry], weights[entry]
+                for state in range(first, stop):
+                    past[state] += weight * transitions[action, source, state]
+            total, mass, reach = _ZERO, _ZERO, _ZERO
+            for state in range(first, stop):
+                total += past[state] * future[state]
+                mass += past[state]
+                reach += future[state]
+            for state in range(first, stop):
+                future[state] /= total
+                notable = past[state] * max(1 / mass, future[state]) > _NOTABLE
+                portion[state] = 0.5 if notable else 1.0
+            for one in range(first, stop):
+                if portion[one] < 1:
+                    for other in range(first, stop):
+                        excess = occupancy[other] * past[one] - occupancy[one] * past[other]
+                        change = excess * (future[other] - future[one])
+                        ratio = max(1 + change / (occupancy[one] + occupancy[other]), 1e-6)
+                        # A pair of notable states is met twice.
+                        ratios[one, other] *= 1.0 if portion[other] < 1 and other < one else ratio
+                    uses[one] += 1
+                    if uses[one] % 24 == 0:
+                        for other in range(first, stop):
+                            losses[one, other] -= np.log(ratios[one, other])
+                            ratios[one, other] = 1.0
+            low, high = np.uint64(0), np.uint64(n_states)
+            if at > start + 1:
+                low, high = np.uint64(blocks[outcomes[at - 1], 0]), np.uint64(blocks[outcomes[at - 1], 1])
+            for source in range(low, high):
+                earlier[source] = _ZERO
+            for state in range(first, stop):
+                share = future[state] * total / reach
+                if share > _NEGLIGIBLE * _NOTABLE:
+                    for source in range(low, high):
+                        earlier[source] += share * arriving[action, state, source]
+            future, earlier = earlier, future
+    return losses - np.log(ratios)

@@ -1,0 +1,112 @@
+"""Maximum likelihood over non-negative factored operators."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from psr_gym import checks
+from psr_gym.data.codec import Codec, Signals
+from psr_gym.data.sequences import Sequences
+from psr_gym.learning import starts
+from psr_gym.learning.base import Learner
+from psr_gym.learning.expectation import Corpus
+from psr_gym.learning.latent import SEPARATE, SHARED, Counts, Prior, factored_model
+from psr_gym.learning.search import Candidate, Search
+from psr_gym.model.psr import PSR
+
+MAX_STATES = 8_192
+_MOST_UNBLOCKED_SYMBOLS = 128
+_SEARCH_STEPS = 250_000
+_SCATTERED_STATES = 32
+
+
+class LikelihoodLearner(Learner):
+    """Trains a transition matrix per action and an emission per state by EM.
+
+    It finds the number of states by splitting them all in two and merging back those that
+    predict alike, which also escapes most local optima. Held-out data picks among several
+    starts, stops each run and sets the smoothing. The final model then sees all the data.
+    With more than 128 observation symbols, each symbol has a block of states to itself.
+
+    Args:
+        n_states: The most states that the model may have. A block model keeps at least one for
+            each symbol. None leaves it to the data.
+        effort: Scales the budget of arithmetic, which also grows with the data.
+        warm_start: Continue from the model of the previous `fit`, also on new data.
+        signals: What to model; by default everything.
+
+    Attributes:
+        model_: The `PSR`, whose state is a belief over the latent states.
+    """
+
+    def __init__(
+        self,
+        n_states: int | None = None,
+        effort: float = 1.0,
+        warm_start: bool = False,
+        signals: Signals | None = None,
+        random_state: Any = None,
+    ) -> None:
+        self.n_states = n_states
+        self.effort = effort
+        self.warm_start = warm_start
+        self.signals = signals
+        self.random_state = random_state
+
+    def fit_sequences(self, sequences: Sequences, codec: Codec) -> PSR:
+        return self.refit(self.select(*sequences.split(), codec), sequences)
+
+    def select(self, training: Sequences, held_out: Sequences, codec: Codec) -> Counts:
+        """The model of `training` that suits `held_out` best."""
+        rng = np.random.default_rng(self.random_state)
+        blocked = len(codec.alphabet) > _MOST_UNBLOCKED_SYMBOLS
+        most = len(codec.alphabet) + 2_048 if blocked else 640
+        if self.n_states is not None:
+            most = checks.whole_number("n_states", self.n_states, high=MAX_STATES)
+        corpora = [
+            Corpus(_sample(part, steps, rng))
+            for part, steps in ((training, _SEARCH_STEPS), (held_out, _SEARCH_STEPS // 4))
+        ]
+        budget = checks.real_number("effort", self.effort) * 2e5 * (corpora[0].n_steps + 5_000)
+        search = Search(corpora[0], corpora[1], budget, most, rng)
+
+        earlier = None
+        if self.warm_start and hasattr(self, "counts_"):
+            earlier = starts.carried_over(self.counts_, codec)
+        if earlier is None or (earlier.symbols is not None) != blocked:
+            start = _best_start(search, codec, blocked)
+        else:
+            start = search.climb(earlier, 6, keep_last=True)
+        return search.polish(search.grow(start)).counts
+
+    def refit(self, counts: Counts, sequences: Sequences) -> PSR:
+        """The selected model after it has seen all the sequences."""
+        corpus = Corpus(sequences)
+        for _ in range(2):
+            counts, _ = corpus.expectation(counts)
+        self.counts_ = counts
+        model = factored_model(counts.codec, counts.factors)
+        return replace(model, smoothing=min(0.5 / sequences.n_steps, 1e-3))
+
+
+def _sample(sequences: Sequences, steps: int, rng: np.random.Generator) -> Sequences:
+    if sequences.n_steps <= steps:
+        return sequences
+    pieces = sequences.cut(steps // 50)
+    drawn = rng.permutation(len(pieces))
+    return pieces[np.sort(drawn[np.cumsum(pieces.lengths[drawn]) <= steps])]
+
+
+def _best_start(search: Search, codec: Codec, blocked: bool) -> Candidate:
+    sharp = starts.chain(search.training.sequences, codec, blocked)
+    if blocked:
+        return search.judge(sharp)
+    size, rivals = min(_SCATTERED_STATES, search.max_states), []
+    if sharp.n_states <= search.max_states:
+        chains = search.best(search.judge(sharp), search.climb(starts.blurred(sharp), 4))
+        rivals.append(search.grow(chains, until=size))
+    for sharing in (SHARED, SEPARATE)[: codec.n_inputs]:
+        settled = search.climb(starts.scattered(codec, size, sharing, search.rng))
+        rivals.append(search.climb(settled.counts.with_prior(Prior())))
+    return search.shrink(search.best(*rivals))

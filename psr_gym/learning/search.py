@@ -1,0 +1,156 @@
+"""The search for latent states: EM, with splits and merges that held-out data judges."""
+
+from dataclasses import dataclass, replace
+from itertools import cycle
+from typing import NamedTuple
+
+import numpy as np
+
+from psr_gym.learning.expectation import Corpus
+from psr_gym.learning.latent import Counts, Prior
+
+_MOMENTUM = np.float32(0.8)
+_MIN_VISITS_TO_SPLIT = 10
+_PATIENCE = 10
+_MERGE_PENALTIES = (2, 2, 4, 8, 16, 32)
+_MIN_ITERATIONS, _MAX_ITERATIONS = 12, 150
+_FINAL_PRIORS = (Prior(1.0, 0.3), Prior(0.1, 0.3), Prior(0.1, 1.0), Prior(0.01, 0.3))
+_CAUTIOUS_PRIORS = (Prior(3.0), Prior(10.0), Prior(30.0))
+VERBOSE=False
+
+class Candidate(NamedTuple):
+    counts: Counts
+    score: float
+
+
+@dataclass
+class Search:
+    """Improves models on `training` until `held_out` stops gaining or the budget is spent.
+
+    Attributes:
+        budget: In the units of `Corpus.work`.
+        max_states: The most states that a split may lead to.
+    """
+
+    training: Corpus
+    held_out: Corpus
+    budget: float
+    max_states: int
+    rng: np.random.Generator
+
+    @property
+    def work(self) -> float:
+        return self.training.work + self.held_out.work
+
+    def judge(self, counts: Counts) -> Candidate:
+        return Candidate(counts, self.held_out.score(counts))
+
+    def merit(self, candidate: Candidate) -> float:
+        """Each state must earn a little, so that ties go to the smaller model."""
+        return candidate.score - 0.2 * candidate.counts.n_states / self.held_out.n_steps
+
+    def best(self, *candidates: Candidate) -> Candidate:
+        return max(candidates, key=self.merit)
+
+    def climb(self, counts: Counts, iterations: int = _MAX_ITERATIONS, keep_last: bool = False) -> Candidate:
+        """EM with momentum. Returns the iterate that held-out data liked best, or the last."""
+        allowance, gained_at = self.work + self.budget / 25, 0
+        best = previous = None
+        record = likelihood = -np.inf
+        for iteration in range(iterations):
+            expected, reached = self.training.expectation(counts)
+            counts = expected
+            if previous is not None and reached > likelihood - 1e-3 and iteration < iterations - 1:
+                counts = _extrapolated(expected, previous)
+            previous, likelihood = expected, reached
+            current = self.judge(counts)
+            best = current if best is None or keep_last else self.best(best, current)
+            if current.score > record + 1 / self.held_out.n_steps:
+                record, gained_at = current.score, iteration
+            stalled = iteration - gained_at >= _PATIENCE or self.work > allowance
+            if stalled and iteration + 1 >= _MIN_ITERATIONS:
+                break
+        assert best is not None
+        if VERBOSE: print("   climb",counts.n_states,counts.prior,iteration,round(likelihood,4),round(best.score,4),round(self.work/1e9,2))
+        return best
+
+    def grow(self, start: Candidate, until: int | None = None, patience: int = 2) -> Candidate:
+        """Split and merge in rounds, until `patience` rounds in a row gain nothing, or the model
+        has `until` states."""
+        best = current = start
+        failures, keeps = 0, cycle((0.9, 0.99, 0.7))
+        while failures < patience and self.work < self.budget:
+            if until is not None and current.counts.n_states >= until:
+                break
+            current = self.shrink(self.climb(self._split(current.counts, next(keeps)), keep_last=True))
+            gained = self.merit(current) > self.merit(best) + 2 / self.held_out.n_steps
+            failures = 0 if gained else failures + 1
+            best = self.best(best, current)
+            if current.score < best.score - 20 / self.held_out.n_steps:
+                current = best
+        return best
+
+    def shrink(self, candidate: Candidate) -> Candidate:
+        """Merge the states that differ little, and then ever more while held-out data gains."""
+        costs = self._merge_costs(candidate.counts)
+        for penalty in _MERGE_PENALTIES:
+            merged = _merged(candidate.counts, costs, penalty)
+            if merged.n_states < candidate.counts.n_states:
+                smaller = self.climb(merged, 4)
+                if penalty > _MERGE_PENALTIES[0] and self.merit(smaller) < self.merit(candidate):
+                    break
+                candidate, costs = smaller, self._merge_costs(smaller.counts)
+        return candidate
+
+    def polish(self, candidate: Candidate) -> Candidate:
+        """Move to a sharper or a more cautious prior, for as long as held-out data gains."""
+        for priors in _FINAL_PRIORS, _CAUTIOUS_PRIORS:
+            before = candidate
+            for prior in priors:
+                counts = candidate.counts.with_prior(prior)
+                trial = self.best(self.judge(counts), self.climb(counts, 8))
+                if trial.score <= candidate.score:
+                    break
+                candidate = trial
+            if candidate is not before:
+                break
+        return candidate
+
+    def _split(self, counts: Counts, keep: float) -> Counts:
+        busiest = np.argsort(-counts.occupancy)[: max(self.max_states - counts.n_states, 0)]
+        chosen = np.zeros(counts.n_states, bool)
+        chosen[busiest] = counts.occupancy[busiest] >= _MIN_VISITS_TO_SPLIT
+        return counts.split(chosen, self.rng, keep)
+
+    def _merge_costs(self, counts: Counts) -> np.ndarray:
+        """For each pair of states, the nats lost for each parameter that merging them saves."""
+        used = (counts.transitions > 1).sum(axis=(0, 2)) + (counts.emissions.sum(0) > 1).sum(0)
+        costs = self.training.merge_losses(counts) / (1 + np.minimum.outer(used, used))
+        if counts.symbols is not None:
+            costs[counts.symbols[:, None] != counts.symbols] = np.inf
+        return costs
+
+
+def _merged(counts: Counts, costs: np.ndarray, penalty: float) -> Counts:
+    """Merge disjoint pairs of states that cost less than `penalty`, the cheapest first."""
+    cheap = np.triu(costs < penalty, k=1)
+    pairs = np.argwhere(cheap)[np.argsort(costs[cheap], kind="stable")]
+    into, taken = np.arange(counts.n_states), set()
+    for one, other in pairs.tolist():
+        if one not in taken and other not in taken:
+            taken |= {one, other}
+            into[other] = one
+    return counts.merge(into)
+
+
+def _extrapolated(counts: Counts, previous: Counts) -> Counts:
+    """Carry each count on in the direction that it moved, which about halves EM's iterations."""
+
+    def further(now: np.ndarray, before: np.ndarray) -> np.ndarray:
+        return now * (1 - _MOMENTUM + _MOMENTUM * np.minimum((now + 1e-3) / (before + 1e-3), 2))
+
+    return replace(
+        counts,
+        transitions=further(counts.transitions, previous.transitions),
+        emissions=further(counts.emissions, previous.emissions),
+    )
