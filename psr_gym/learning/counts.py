@@ -11,11 +11,12 @@ from scipy.sparse import csr_array
 
 from psr_gym import checks
 from psr_gym.data.sequences import Sequences
-from psr_gym.learning.strings import NO_SYMBOL, Strings, look_up
+from psr_gym.learning.strings import Strings
+from psr_gym.learning.tallying import tally
 from psr_gym.model.psr import PSR
 
 MAX_ROWS = 50_000_000
-_SHARD = 1 << 18
+_SHARD = 1 << 19
 _ENDLESS = 1e14
 
 
@@ -60,7 +61,8 @@ class Counts:
         shards = [text[start : start + span] for start in range(0, len(text), _SHARD)]
         workers = -1 if len(shards) > 1 else 1
         parallel = Parallel(workers, prefer="threads", return_as="generator")
-        return cls(basis, reduce(add, parallel(delayed(_count)(part, basis) for part in shards)))
+        parts = (_SHARD, basis.histories, basis.tests, basis.windows)
+        return cls(basis, reduce(add, parallel(delayed(tally)(shard, *parts) for shard in shards)))
 
     @classmethod
     def expected(cls, model: PSR, basis: Basis) -> Self:
@@ -73,7 +75,7 @@ class Counts:
         stepped = (states @ operators).reshape(-1, *states.shape)
         rows = np.concatenate([states[None], stepped, openings]).reshape(basis.n_rows, -1)
 
-        members = np.unique(tests.trials[1], return_index=True)[1][1:]
+        members = tests.trials[0][1:]
         any_outcome = model.readout.sum(axis=2)[tests.symbols.actions(tests.last[members])]
         trials = _prepend(model, tests, tests.parents[members], any_outcome)
         columns = np.vstack([_test_vectors(model, tests), np.zeros(model.rank), trials])
@@ -86,43 +88,6 @@ class Counts:
 def exact_entries(model: PSR, basis: Basis) -> np.ndarray:
     """(histories, tests): the probability that a model gives each history and test together."""
     return _history_states(model, basis) @ _test_vectors(model, basis.tests).T
-
-
-def _count(text: np.ndarray, basis: Basis) -> csr_array:
-    """The table of the histories that begin in the first `_SHARD` positions.
-
-    It is the product of two indicator matrices: what ends at each position, and what begins.
-    """
-    histories, tests, n_pairs = basis.histories, basis.tests, basis.tests.symbols.n_pairs
-    text = np.append(text, NO_SYMBOL)
-    own = text[:_SHARD]
-    pasts = []
-    starts = np.flatnonzero(own >= (0 if basis.windows else n_pairs))
-    for length, (found, nodes) in enumerate(histories.find(text, starts)):
-        ends = found + length
-        following = text[ends].astype(np.int64)
-        steps = (following >= 0) & (following < n_pairs)
-        # Only the empty history is extended by a reset, and it is not counted before one.
-        counted, extended = (slice(None), steps) if length else (steps, slice(None))
-        pasts.append((ends[counted], nodes[counted]))
-        pasts.append((ends[extended] + 1, (nodes + (1 + following) * len(histories))[extended]))
-
-    futures = []
-    used = np.flatnonzero(np.bincount(np.concatenate([ends for ends, _ in pasts])))
-    for length, (found, nodes) in enumerate(tests.find(text, used)):
-        futures.append((found, nodes))
-        if length < len(tests.levels):
-            keys = tests.trial_keys(nodes, text[found + length])
-            tried, trials = look_up(tests.trials[0][1:], keys, found)
-            futures.append((tried, len(tests) + 1 + trials))
-    n_columns = len(tests) + len(tests.trials[0])
-    past = _indicators(pasts, (len(text), basis.n_rows))
-    return past.T.tocsr() @ _indicators(futures, (len(text), n_columns))
-
-
-def _indicators(places: list[tuple[np.ndarray, np.ndarray]], shape: tuple[int, int]) -> csr_array:
-    rows, columns = (np.concatenate(part, dtype=np.int32) for part in zip(*places, strict=True))
-    return csr_array((np.ones(len(rows)), (rows, columns)), shape)
 
 
 def _opening_states(model: PSR) -> np.ndarray:

@@ -64,8 +64,8 @@ class DenoisedLearner(SpectralLearner):
 
         def model_of(rank: int) -> PSR:
             directions = np.linalg.qr(self._denoise(objective, start[:, :rank])[1]).Q
-            states = _row_states(matrix, directions)
-            return realise(matrix, codec, directions, states, matrix.action_counts, _OPERATOR_PRIOR)
+            states, weights = _row_states(matrix, directions), matrix.action_counts[:-1]
+            return realise(matrix, codec, directions, states, weights, _OPERATOR_PRIOR)
 
         return model_of
 

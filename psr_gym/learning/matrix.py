@@ -40,8 +40,8 @@ class SystemMatrix:
         tests, n_histories = counts.basis.tests, len(counts.basis.histories)
         extensions = np.flatnonzero(np.diff(counts.table.indptr)[n_histories:])
         table = counts.table[np.r_[:n_histories, n_histories + extensions]]
-        table.sort_indices()
-        successes, trials = table[:, : len(tests)], table[:, len(tests) :]
+        table = table.tocsc()  # and back, which sorts each row in linear time
+        successes, trials = table[:, : len(tests)].tocsr(), table[:, len(tests) :].tocsr()
 
         rows, nodes = (index.astype(np.int64) for index in successes.tocoo().coords)
         keys, values, lengths = rows * len(tests) + nodes, np.ones(len(rows)), tests.lengths[nodes]

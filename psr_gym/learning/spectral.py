@@ -22,7 +22,7 @@ MAX_RANK = 1_000
 _RANKS = (1, 2, 3, 4, 6, 9, 14, 20, 30, 45)
 _FORGETTING_RATES = (0.0, 0.03, 0.1, 0.3)
 _ALWAYS_TRIED = 20  # with many outcomes, no small rank may predict anything
-_TRIED_OPERATOR_ENTRIES = 4_000_000
+_TRIED_OPERATOR_ENTRIES = 10_000_000
 _NEGLIGIBLE_GAIN = 1e-3
 _BASIS_SAMPLE = 200_000
 _SCORED_STEPS = 5_000
@@ -164,7 +164,7 @@ class SpectralLearner(Learner):
                 if score < previous + _NEGLIGIBLE_GAIN:
                     break
                 previous = score
-            if model.rank < rank or rank >= max(_ALWAYS_TRIED, 2 * best.rank):
+            if model.rank < rank or rank >= max(_ALWAYS_TRIED, 3 * best.rank):
                 break
         return best
 

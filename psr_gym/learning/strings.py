@@ -87,16 +87,19 @@ class Strings:
         """The `size` commonest strings that begin at `starts` and stay within their sequence."""
         found: list[tuple[tuple[int, ...], int]] = []
         level: list[tuple[int, ...]] = [()]
-        nodes, width = np.zeros(len(starts), np.int64), len(symbols)
+        nodes, width = np.zeros(len(starts), np.int64), len(symbols) + 1
         for depth in range(longest):
-            following = text[starts + depth]
-            fits = (following >= 0) & (following < (symbols.n_pairs if depth else width))
-            starts, keys = starts[fits], nodes[fits] * width + following[fits]
+            if depth:
+                starts, nodes = starts[nodes > 0], nodes[nodes > 0] - 1
+            keys = nodes * width + text[starts + depth] % width
             distinct, counts = np.unique(keys, return_counts=True)
-            kept = np.sort(np.argsort(-counts, kind="stable")[:size])
+            fits = np.flatnonzero(distinct % width < (symbols.n_pairs if depth else len(symbols)))
+            kept = fits[np.argsort(-counts[fits], kind="stable")[:size]]
+            numbers = _blank_table(len(level), symbols).reshape(-1)
+            numbers[distinct[kept]] = np.arange(1, len(kept) + 1)
+            nodes = numbers[keys].astype(np.int64)
             level = [(*level[key // width], key % width) for key in distinct[kept].tolist()]
             found += zip(level, counts[kept].tolist(), strict=True)
-            starts, nodes = look_up(distinct[kept], keys, starts)
         found.sort(key=lambda item: -item[1])
         return cls(symbols, (string for string, _ in found[:size]))
 
@@ -111,25 +114,35 @@ class Strings:
 
     @cached_property
     def trials(self) -> tuple[np.ndarray, np.ndarray]:
-        """A *trial* is a string without its last outcome. These are the sorted keys of the
-        trials, and the trial of each string; the empty string has trial 0 to itself."""
-        keys = self.trial_keys(self.parents, self.last)
-        return np.unique(keys, return_inverse=True)
+        """A *trial* is a string without its last outcome. These are one string of each trial,
+        and the trial of each string; the empty string has trial 0 to itself."""
+        keys = self.parents * (self.symbols.n_actions + 1) + self.symbols.actions(self.last)
+        return np.unique(keys, return_index=True, return_inverse=True)[1:]
 
-    def trial_keys(self, parents: np.ndarray, following: np.ndarray) -> np.ndarray:
-        keys = parents * (self.symbols.n_actions + 1) + self.symbols.actions(following)
-        return np.where(following < 0, -1, keys)
+    def children(self) -> np.ndarray:
+        """The number of each string followed by each symbol, or 0. `NO_SYMBOL` finds 0 too.
+
+        The strings after the last that has a child have no row.
+        """
+        table = _blank_table(self.parents.max() + 1, self.symbols)
+        table[self.parents[1:], self.last[1:]] = np.arange(1, len(self))
+        return table
 
     def find(self, text: np.ndarray, starts: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """For each length from 0, the starts at which a string occurs, and its number."""
-        width = len(self.symbols) + 1
-        keys = self.parents[1:] * width + self.last[1:]
-        nodes = np.zeros(len(starts), np.int64)
+        children, nodes = self.children(), np.zeros(len(starts), np.int64)
         yield starts, nodes
         for depth in range(len(self.levels)):
-            starts, nodes = look_up(keys, nodes * width + text[starts + depth], starts)
-            nodes += 1
+            inner = nodes < len(children)
+            starts = starts[inner]
+            nodes = children[nodes[inner], text[starts + depth]].astype(np.int64)
+            starts, nodes = starts[nodes > 0], nodes[nodes > 0]
             yield starts, nodes
+
+
+def _blank_table(n_strings: int, symbols: Symbols) -> np.ndarray:
+    checks.allocation("the index of histories or tests", n_strings, len(symbols), item_bytes=4)
+    return np.zeros((n_strings, len(symbols) + 1), np.int32)
 
 
 def look_up(keys: np.ndarray, wanted: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, ...]:

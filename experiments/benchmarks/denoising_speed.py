@@ -1,0 +1,72 @@
+"""How soon L-BFGS reaches the objective of the paper's gradient descent at its best step size.
+
+Both minimise the same objective from the same SVD start. The search for the step size is free.
+"""
+
+import argparse
+import time
+from collections.abc import Callable
+
+import gymnasium as gym
+import numpy as np
+
+import psr_gym
+from psr_gym.data.codec import OBSERVATIONS_ONLY, Codec
+from psr_gym.learning.counts import Counts
+from psr_gym.learning.denoising import Factors, Objective, gradient_descent, lbfgs
+from psr_gym.learning.matrix import SystemMatrix
+from psr_gym.learning.spectral import leading_directions
+
+RANK = 15
+CASES = {
+    "Torus, 4 colours, 6-step episodes": ("Torus-v0", {"n_actions": 8, "n_colours": 4}, 6),
+    "Torus, 20 colours, 6-step episodes": ("Torus-v0", {"n_actions": 8, "n_colours": 20}, 6),
+    "Torus, 1,000-step episodes": ("Torus-v0", {}, None),
+    "PocMan": ("PocMan-v0", {}, None),
+}
+
+
+def problem(episodes: psr_gym.Episodes) -> tuple[Objective, Factors]:
+    learner, codec = psr_gym.DenoisedLearner(random_state=0), Codec.fit(episodes, OBSERVATIONS_ONLY)
+    sequences = codec.encode(episodes)
+    matrix = SystemMatrix.of(Counts.of(sequences, learner.basis(sequences, codec)))
+    directions = leading_directions(matrix.entries, RANK)
+    objective = Objective(matrix, learner.equality_penalty, learner.sum_penalty)
+    return objective, (matrix.entries @ directions, directions)
+
+
+def timed(
+    optimizer: Callable[..., Factors], objective: Objective, *arguments: object
+) -> tuple[float, float]:
+    """The objective that a run reaches, and its seconds."""
+    began = time.perf_counter()
+    factors = optimizer(objective, *arguments)
+    seconds = time.perf_counter() - began
+    return objective(*factors)[0], seconds
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--quick", action="store_true")
+    steps, budgets = (6_000, [100]) if parser.parse_args().quick else (60_000, [300, 3_000])
+    print("| Data | Descent steps | Objective | Descent | L-BFGS steps | L-BFGS | Times faster |")
+    print("|---|---|---|---|---|---|---|")
+    for name, (env_id, options, episode_steps) in CASES.items():
+        env = gym.make(f"psr_gym/{env_id}", **options)
+        objective, start = problem(psr_gym.collect(env, steps, seed=0, episode_steps=episode_steps))
+        steepest = max(curvature.max() for curvature in objective.curvatures(*start))
+        sizes = np.geomspace(0.1, 10, 13) / steepest
+        for budget in budgets:
+            runs = [timed(gradient_descent, objective, start, budget, size) for size in sizes]
+            target, slow = min(runs)[0], np.median([seconds for _, seconds in runs])
+            for iterations in range(1, budget + 1):
+                value, fast = timed(lbfgs, objective, start, iterations)
+                if value <= target:
+                    break
+            ratio = f"{slow / fast:.1f}" if value <= target else "not reached"
+            times = f"{slow:.3f} s | {iterations} | {fast:.3f} s"
+            print(f"| {name} | {budget:,} | {target:,.1f} | {times} | {ratio} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()
