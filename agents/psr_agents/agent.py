@@ -30,7 +30,7 @@ class Agent(Storable):
         values = self.q_values(self._row(observation))
         allowed = () if action_mask is None else self.action_layout.mask(action_mask).nonzero()[0]
         best = allowed[values[allowed].argmax()] if len(allowed) else values.argmax()
-        return self.action_layout.value(best)
+        return self.action_layout.value(int(best))
 
     def save(self, path: FilePath) -> None:
         self._require_fitted()

@@ -5,10 +5,11 @@ from typing import Any, Self
 import numpy as np
 from joblib import Parallel, delayed
 from sklearn.base import BaseEstimator
-from sklearn.tree import ExtraTreeClassifier, ExtraTreeRegressor
+from sklearn.tree import ExtraTreeRegressor
 
 from psr_agents.agent import Agent
 from psr_agents.forest import Forest
+from psr_agents.support import fit_support, tried
 from psr_agents.transitions import Transitions
 from psr_gym import checks
 from psr_gym.data.episodes import Episodes
@@ -18,10 +19,6 @@ from psr_gym.storage import Record
 
 MAX_ITERATIONS = 1_000_000
 MAX_ESTIMATORS = 10_000
-
-_SUPPORT_TREES = 8
-_LIKE_STEPS_PER_ACTION = 5  # So few steps cannot tell an untried action from an unlucky one.
-_SUPPORT_SHARE = 0.3
 
 
 class FittedQ(Agent, BaseEstimator, stored_as="fitted Q"):
@@ -63,12 +60,13 @@ class FittedQ(Agent, BaseEstimator, stored_as="fitted Q"):
         if not isinstance(episodes, Episodes):
             raise ValueError(f"FittedQ is fitted on Episodes, not on {type(episodes).__name__}")
         data, rng = Transitions.of(episodes), np.random.default_rng(self.random_state)
+        seen, acted = episodes.observation_layout, episodes.action_layout
         shape = len(data.actions), self.n_estimators, len(data.states)
         checks.allocation("the trees' leaves", *shape, item_bytes=4)
         leaves = np.empty(shape, np.int32)
         builds = self._build_iterations()
         with Parallel(self.n_jobs, require="sharedmem") as parallel:
-            support = _support_forest(data, rng, parallel) if self.cautious else None
+            support = fit_support(data, seen, rng, parallel) if self.cautious else None
             choices = _next_choices(data, support)
             q_values = np.zeros((len(data.actions), len(data.states)))
             for iteration in range(self.n_iterations):
@@ -81,7 +79,6 @@ class FittedQ(Agent, BaseEstimator, stored_as="fitted Q"):
                     leaves, sizes, data.pair_actions, data.pair_states, data.pair_counts, targets
                 )
         forest = Forest.from_trees(trees, values[:, None])
-        seen, acted = episodes.observation_layout, episodes.action_layout
         return self._adopt(seen, acted, data.actions, forest, support)
 
     def q_values(self, observation: np.ndarray) -> np.ndarray:
@@ -89,7 +86,7 @@ class FittedQ(Agent, BaseEstimator, stored_as="fitted Q"):
         rows = np.reshape(observation, (1, -1))
         known = self.forest_.predict(rows)[0]
         if self.support_ is not None:
-            known[~_tried(self.support_, rows)[0]] = -np.inf
+            known[~tried(self.support_, rows)[0]] = -np.inf
         values = np.full(self.action_layout.n, -np.inf)
         values[self.actions_] = known
         return values
@@ -179,32 +176,13 @@ class FittedQ(Agent, BaseEstimator, stored_as="fitted Q"):
         return cls(**record.pop("parameters"))._adopt(**record)
 
 
-def _support_forest(data: Transitions, rng: np.random.Generator, parallel: Parallel) -> Forest:
-    """Trees that separate states by the actions taken there. A leaf flags the actions in it."""
-    like_steps = max(2, min(_LIKE_STEPS_PER_ACTION * len(data.actions), len(data.pairs) // 4))
-    pairs, weights = data.samples(np.arange(len(data.pair_counts)), like_steps)
-    sample = data.states[data.pair_states[pairs]], data.pair_actions[pairs], weights
-    learners = parallel(
-        delayed(ExtraTreeClassifier(min_samples_split=like_steps, random_state=seed).fit)(*sample)
-        for seed in rng.integers(2**31, size=_SUPPORT_TREES)
-    )
-    trees = [learner.tree_ for learner in learners]
-    return Forest.from_trees([trees], np.vstack([tree.value[:, 0] > 0 for tree in trees]))
-
-
-def _tried(support: Forest, rows: np.ndarray) -> np.ndarray:
-    """For each row, the actions taken in like states. There is always one."""
-    votes = support.predict(rows)
-    return votes >= _SUPPORT_SHARE * votes.max(axis=1, keepdims=True)
-
-
 def _next_choices(data: Transitions, support: Forest | None) -> np.ndarray:
     """(steps, actions): what the agent would choose among after each step."""
     choices = data.next_allowed | ~data.next_allowed.any(axis=1, keepdims=True)
     if support is None:
         return choices
-    tried = choices & _tried(support, data.states)[data.next_states]
-    return np.where(tried.any(axis=1, keepdims=True), tried, choices)
+    known = choices & tried(support, data.states)[data.next_states]
+    return np.where(known.any(axis=1, keepdims=True), known, choices)
 
 
 def _targets(

@@ -7,7 +7,9 @@ from typing import Annotated, Literal
 
 import typer
 
+from psr_experiments import log_commands, studies
 from psr_experiments.options import Scheduler, Seed, workers, writable_folder
+from psr_gym import checks
 
 INTERRUPTED = 130
 
@@ -20,12 +22,10 @@ app = typer.Typer(
 
 @app.command()
 def run(
-    env_id: Annotated[
-        str, typer.Argument(metavar="ENV_ID", help="A registered id, module:Id, or a .POMDP file.")
-    ],
+    env_id: Annotated[str, typer.Argument(help="A registered id, module:Id, or a .POMDP file.")],
     keywords: Annotated[
         list[str] | None,
-        typer.Argument(metavar="[KEY=VALUE]...", help="Keyword arguments for the environment."),
+        typer.Argument(metavar="KEY=VALUE", help="Keyword arguments for the environment."),
     ] = None,
     steps: Annotated[int, typer.Option(help="Environment steps to learn from.")] = 20_000,
     discount: Annotated[
@@ -59,24 +59,35 @@ def run(
         raise typer.Exit(INTERRUPTED)
 
 
+app.command()(log_commands.fit)
+app.command()(log_commands.predict)
+app.command()(log_commands.inspect)
+
+
 @app.command()
 def reproduce(
-    name: Annotated[str, typer.Argument(help="The study, such as torus-planning.")],
+    name: Annotated[str, typer.Argument(help=f"{', '.join(studies.NAMES)}, or all.")],
     quick: Annotated[bool, typer.Option("--quick", help="A small version, as a check.")] = False,
     data: Annotated[
         Path | None, typer.Option(exists=True, help="The data, for a study that needs some.")
     ] = None,
-    out: Annotated[
-        Path | None, typer.Option(help="The folder to write to. Default: results/NAME.")
-    ] = None,
+    out: Annotated[Path, typer.Option(help="The folder to write to.")] = Path("results"),
     seed: Seed = 0,
     scheduler: Scheduler = None,
 ) -> None:
     """Rerun an experiment from the papers."""
-    from psr_experiments import studies
+    from psr_experiments.terminal import progress_bar
 
-    with workers(scheduler):
-        studies.reproduce(name, out or Path("results", name), seed=seed, quick=quick, data=data)
+    checks.one_of("the study", name, *studies.NAMES, "all")
+    folder = writable_folder(out)
+    with workers(scheduler), progress_bar(name) as advance_to:
+
+        def progress(study: str, done: int, total: int) -> None:
+            advance_to(done, total, study)
+
+        written = studies.reproduce(name, folder, seed, quick, data, progress)
+    for path in written:
+        print("Wrote", path)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

@@ -41,7 +41,8 @@ def make_env(env_id: str, keywords: dict[str, Any]) -> gym.Env:
     except Exception as error:  # Constructors refuse their arguments with errors of every type.
         cause = str(error).partition(" was raised from the environment creator")[0]
         cause = f"unknown value {cause}" if isinstance(error, KeyError) else cause
-        raise ValueError(f"cannot make {env_id}: {cause or type(error).__name__}") from error
+        cause = cause.removeprefix(f"{env_id}: ") or type(error).__name__
+        raise ValueError(f"cannot make {env_id}: {cause}") from error
     try:
         Layout(env.observation_space)
         ActionLayout(env.action_space)

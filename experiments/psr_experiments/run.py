@@ -92,7 +92,7 @@ def _learn_open_loop(env: gym.Env, settings: Settings) -> tuple[Policy, list[Cur
             with progress_bar(f"Learning, {steps:,} steps"):
                 episodes = collect(env, steps, seed=settings.seed)
                 policy = open_loop(episodes, learner, agent, settings.discount, settings.seed)
-            mean = _evaluate(env, policy, settings, "it").undiscounted.mean
+            mean = _evaluate(env, policy, settings, f"at {steps:,} steps").undiscounted.mean
             policies.append(policy)
             curve.append(CurvePoint(steps, mean, f"{learner}, {agent}"))
         return policy, curve, True

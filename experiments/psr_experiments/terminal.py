@@ -13,10 +13,14 @@ def console(stderr: bool = False) -> Console:
 
 @contextmanager
 def progress_bar(label: str, total: float | None = None) -> Iterator[Callable[..., None]]:
-    """A bar on standard error, and a function `advance_to(done, total=None)` that moves it."""
+    """A bar on standard error, and `advance_to(done, total=None, label=None)` to move it."""
     label_column = TextColumn("{task.description:<24}", markup=False)
     columns = label_column, BarColumn(), TaskProgressColumn(), TimeElapsedColumn()
     with Progress(*columns, console=console(stderr=True), redirect_stdout=False) as bars:
         task = bars.add_task(label, total=total)
-        yield lambda done, total=None: bars.update(task, completed=done, total=total)
+
+        def advance_to(done: float, total: float | None = None, label: str | None = None) -> None:
+            bars.update(task, completed=done, total=total, description=label)
+
+        yield advance_to
         bars.update(task, completed=1, total=1)
