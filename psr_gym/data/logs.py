@@ -100,6 +100,7 @@ def open_log(
     log.episodes.origin["log"] = {
         "file": name and Path(name).name,
         "header": header,
+        "has_header": table.names is not None,
         "columns": {role: [name for name, _ in found[role]] for role in ROLES},
         "unused": [table.name(index) for index in range(table.width) if index not in used],
     }

@@ -1,0 +1,273 @@
+import numpy as np
+import pandas as pd
+import pytest
+from gymnasium import spaces
+from hypothesis import given
+from hypothesis import strategies as st
+
+from psr_gym import PSR, Episodes, SpectralLearner, read_log, to_pandas
+
+CLEAN = """episode,observation,action,reward,terminated
+a,café,left,0.5,false
+b,NA,007,-1.25,false
+a,None,left,2,true
+b,café,left,0,false
+"""
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(content, **options):
+        path = tmp_path / "log.csv"
+        path.write_bytes(content if isinstance(content, bytes) else content.encode())
+        return read_log(path, **options)
+
+    return read
+
+
+def contents(episodes):
+    seen, acted = episodes.observation_layout, episodes.action_layout
+    arrays = ("observation_rows", "action_indices", "rewards", "lengths", "terminated", "observed")
+    layouts = [seen.space, seen.names, repr(seen.labels), acted.space, repr(acted.labels)]
+    return layouts + [getattr(episodes, name).tolist() for name in arrays]
+
+
+def test_each_row_is_a_step_of_its_episode(read):
+    episodes = read(CLEAN)
+    assert episodes.observation_layout.labels == [["NA", "None", "café"]]
+    assert episodes.action_layout.labels == [["007", "left"]]
+    assert episodes.observation_rows[episodes.observed, 0].tolist() == [2, 1, 0, 2]
+    assert episodes.missing.tolist() == [False, False, True] * 2
+    assert episodes.action_indices.tolist() == [1, 1, 0, 1]
+    assert episodes.rewards.tolist() == [0.5, 2, -1.25, 0]
+    assert episodes.terminated.tolist() == [True, False]
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        CLEAN.replace(",", "\t"),
+        CLEAN.replace(",", "|"),
+        CLEAN.replace(",", " "),
+        CLEAN.replace(",", ", "),
+        CLEAN.replace(",", ";").replace(".", ","),
+        CLEAN.replace(",", "\t").replace(".", ","),
+        CLEAN.replace("0.5", '"0,5"').replace("-1.25", '"-1,25"'),
+        CLEAN.encode("utf-8-sig"),
+        CLEAN.encode("utf-16"),
+        CLEAN.encode("cp1252"),
+        CLEAN.replace("\n", "\r\n"),
+        CLEAN.replace("\n", "\r"),
+        CLEAN.rstrip(),
+        CLEAN.replace("observation,action", " Observation ,ACTION"),
+        CLEAN.replace("false", "0").replace("true", "1.0"),
+        CLEAN.replace("false", "No").replace("true", "TRUE"),
+        "\n" + CLEAN.replace("\n", "\n\n,,,,\n  \n"),
+        CLEAN.replace("\n", ",\n"),
+        "Trials of May, 2024\n\n" + CLEAN,
+        "Reward,,,,\n,,,,\n" + CLEAN,
+        "sep=;\n" + CLEAN.replace(",", ";"),
+    ],
+)
+def test_the_way_a_file_was_saved_does_not_matter(read, content):
+    assert contents(read(content)) == contents(read(CLEAN))
+
+
+@given(
+    st.lists(
+        st.tuples(
+            st.integers(0, 3),
+            st.sampled_from(["NA", "None", "007", "7", "a,b", 'say "x"', "two\nlines", "é"]),
+            st.integers(-2, 2),
+            st.floats(-1e6, 1e6),
+            st.booleans(),
+        ),
+        min_size=1,
+        max_size=30,
+    )
+)
+def test_csv_parquet_and_frames_give_the_same_steps(tmp_path_factory, rows):
+    frame = pd.DataFrame(rows, columns=["episode", "observation", "action", "reward", "terminated"])
+    folder = tmp_path_factory.mktemp("log")
+    frame.to_csv(folder / "log.csv", index=False)
+    frame.to_parquet(folder / "log.parquet")
+    episodes = read_log(frame)
+    for source in folder / "log.csv", folder / "log.parquet", frame.astype("category"):
+        assert contents(read_log(source)) == contents(episodes)
+    ids = [row[0] for row in rows]
+    expected = sorted(rows, key=lambda row: ids.index(row[0]))
+    steps = to_pandas(episodes)
+    assert steps["observation"].astype(str).tolist() == [row[1] for row in expected]
+    assert steps[["action", "reward", "terminated"]].to_numpy().tolist() == [
+        list(row[2:]) for row in expected
+    ]
+
+
+def test_next_observation_alone_leaves_the_first_missing(read):
+    episodes = read("Next Observation,action\nx,0\ny,1\n")
+    assert episodes.missing.tolist() == [True, False, False]
+    assert episodes.observation_rows[1:, 0].tolist() == [0, 1]
+
+
+def test_both_observations_give_every_position(read):
+    text = "observation,next_observation,truncated\nx,y,0\ny,z,1\nx,x,0\n"
+    episodes = read(text)
+    assert episodes.missing is None
+    assert [episode.observations.tolist() for episode in episodes] == [[0, 1, 2], [0, 0]]
+    with pytest.raises(ValueError, match="on line 4 is not the next_observation on line 3"):
+        read(text, truncated=[])
+
+
+def test_a_log_without_observations_observes_its_reward(read):
+    episodes = read("choice,payoff\nA,5\nB,0\n", action="choice", reward="payoff")
+    assert episodes.observation_layout.labels == [[0, 5]]
+    assert episodes.observation_rows[1:, 0].tolist() == [1, 0]
+    assert episodes.rewards.tolist() == [5, 0]
+
+
+def test_one_column_is_enough(read):
+    episodes = read("observation\n1,5\n2,25\n")
+    assert episodes.observation_rows[:2, 0].tolist() == [1.5, 2.25]
+    assert episodes.action_space == spaces.Discrete(1)
+    assert read("action\nup\ndown\n").observation_space == spaces.Discrete(1)
+
+
+@pytest.mark.parametrize(
+    "times",
+    [
+        ["10", "9", "100"],
+        ["1700000000000000002", "1700000000000000001", "1700000000000000003"],
+        ["2024-01-10", "2024-01-09T23:00:00", "2024-01-10T01:00:00+00:30"],
+        ["10:00:00", "9:59:59", "10:00:01"],
+    ],
+)
+def test_rows_are_sorted_by_the_value_of_order(read, times):
+    rows = "".join(f"{time},{reward}\n" for reward, time in enumerate(times))
+    assert read("t,reward\n" + rows, order="t").rewards.tolist() == [1, 0, 2]
+
+
+def test_several_columns_name_an_episode(read):
+    text = "who,day,reward\nA,1,0\nA,2,1\nB,1,2\nA,1,3\n"
+    episodes = read(text, episode=["who", "day"])
+    assert [episode.rewards.tolist() for episode in episodes] == [[0, 3], [1], [2]]
+
+
+def test_columns_go_by_number_with_or_without_a_header(read):
+    rows = "0.5,1.5,go\n0.25,2.5,stop\n"
+    for text in rows, "front,back,command\n" + rows:
+        episodes = read(text, observation="1-2", action=3)
+        assert episodes.observation_rows[:2].tolist() == [[0.5, 1.5], [0.25, 2.5]]
+    with pytest.raises(ValueError, match="may be a header or a step"):
+        read("a,b\nc,d\n", observation=1)
+    assert read("a,b\nc,d\n", observation=1, header=False).n_steps == 2
+
+
+def test_numbers_are_labels_unless_fractional_or_too_many():
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame({
+        "colour": rng.integers(3, 8, 400) * 1.0,
+        "range": rng.integers(1024, size=400),
+        "speed": rng.integers(4, size=400) / 2,
+        "code": [f"{code:04}" for code in rng.integers(1024, size=400)],
+    })  # fmt: skip
+    episodes = read_log(frame, observation="1-4")
+    assert (episodes.observation_layout.sizes > 0).tolist() == [True, False, False, True]
+    assert episodes.observation_space[0] == spaces.Discrete(5, start=3)
+    overridden = read_log(frame, observation="1-3", labels="range,speed", continuous="colour")
+    assert (overridden.observation_layout.sizes > 0).tolist() == [False, True, True]
+    assert overridden.observation_layout.labels[2] == [0, 0.5, 1, 1.5]
+
+
+@pytest.mark.parametrize(
+    ("content", "options", "message"),
+    [
+        (CLEAN, {"reward": "pay"}, "no column 'pay'.*'reward'"),
+        (CLEAN, {"action": "9-99999999"}, "count from 1 to 5"),
+        (
+            "Title\n\n" + CLEAN.replace("\nb,NA", "\n\nb,"),
+            {},
+            "line 6, column 'observation' is emp",
+        ),
+        (CLEAN.replace("2,true", "NaN,true"), {}, "line 4, column 'reward' is empty or NaN"),
+        (CLEAN.replace("2,true", "inf,true"), {}, "line 4, column 'reward': 'inf' is not a finite"),
+        (CLEAN.replace("2,true", "2,maybe"), {}, "line 4, column 'terminated': 'maybe'"),
+        (CLEAN.replace(",2,true", ""), {}, "line 4 has 3 cells"),
+        ('reward,note\n1,"two\nlines"\n,x\n', {}, "line 4, column 'reward'"),
+        ('reward,note\n1,"open\n2,x\n', {}, "line 2: a quote"),
+        (CLEAN + CLEAN, {}, "line 6 repeats the header"),
+        ('action,reward\na,"1,234"\nb,5\n', {}, "line 2.*thousands"),
+        ("observation\n" + "0.5\n" * 20 + "n/a\n", {}, "line 22.*'n/a'.*labels"),
+        ("order,reward\n01/02/2024,1\n", {}, "line 2, column 'order'"),
+        ("reward,reward\n1,2\n", {}, "2 columns are named"),
+        ("x,y\n1,2\n", {}, "say which columns"),
+        ("reward\n", {}, "no rows"),
+        ("\n", {}, "empty"),
+        (b"PK\x03\x04\0\0", {}, "not CSV"),
+        (b"PAR1 and no more", {}, "cannot be read"),
+    ],
+)
+def test_a_fault_is_named_with_its_place(read, content, options, message):
+    with pytest.raises(ValueError, match=f"log.csv: .*{message}"):
+        read(content, **options)
+
+
+def test_a_frame_names_the_row_of_a_gap():
+    with pytest.raises(ValueError, match=r"row 2 \(index 20\), column 'reward'"):
+        read_log(pd.DataFrame({"reward": [1, None]}, index=[10, 20]))
+
+
+def test_the_robot_log_is_read_from_its_raw_file(data_dir):
+    path = data_dir / "wall-following" / "sensor_readings_24.data"
+    episodes = read_log(path, observation="1-24", action=25)
+    expected = np.loadtxt(path, delimiter=",", usecols=range(24))
+    assert np.array_equal(episodes.observation_rows[:-1], expected)
+    assert np.bincount(episodes.action_indices).tolist() == [2205, 2097, 328, 826]
+
+
+def echo_log(actions, columns=("x", "y")):
+    """Each action is followed by its own name, and by whether that is the last letter."""
+    frame = pd.DataFrame({"do": list(actions)})
+    frame["x"], frame["y"] = frame["do"].str.upper(), (frame["do"] == "c") * 5
+    return frame, {"action": "do", "next_observation": list(columns)}
+
+
+@pytest.fixture(scope="module")
+def echo_model():
+    frame, options = echo_log(np.random.default_rng(0).choice(list("abc"), 600))
+    return SpectralLearner().fit(read_log(frame, **options)).model_
+
+
+def test_a_log_with_fewer_labels_and_other_column_order_is_aligned(echo_model, tmp_path):
+    echo_model.save(tmp_path / "model")
+    model = PSR.load(tmp_path / "model")
+    frame, options = echo_log("cbbcc", columns=("y", "x"))
+    for episodes in read_log(frame, **options), read_log(frame, like=model):
+        assert model.predict_proba(episodes).argmax(axis=1).tolist() == [2, 1, 1, 2, 2]
+        assert model.score(episodes) > -0.05
+        assert model.track(episodes).action_indices.tolist() == [2, 1, 1, 2, 2]
+
+
+@pytest.mark.parametrize("columns", [["x"], ["x", "y"]])
+def test_a_new_observation_is_unlikely_but_possible(columns):
+    frame, options = echo_log(np.random.default_rng(0).choice(list("abc"), 600), columns)
+    model = SpectralLearner().fit(read_log(frame, **options)).model_
+    frame, _ = echo_log("a")
+    frame["x"] = "0 new"
+    assert -30 < model.score(read_log(frame, **options)) < -5
+    assert model.score(read_log(frame, like=model)) == model.score(read_log(frame, **options))
+
+
+def test_a_new_action_is_refused(echo_model):
+    frame, options = echo_log("abz")
+    with pytest.raises(ValueError, match=r"row 3 .*the action 'z'"):
+        read_log(frame, like=echo_model)
+    with pytest.raises(ValueError, match="the action 'z'"):
+        echo_model.score(read_log(frame, **options))
+    with pytest.raises(ValueError, match="action space"):
+        echo_model.score(read_log(frame, next_observation=["x", "y"]))
+
+
+def test_logs_with_different_labels_are_not_joined():
+    (first, options), (second, _) = echo_log("ac"), echo_log("bc")
+    with pytest.raises(ValueError, match="different observation labels"):
+        Episodes.concatenate([read_log(first, **options), read_log(second, **options)])
