@@ -3,6 +3,7 @@
 import ast
 import os
 import sys
+import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -37,7 +38,9 @@ def make_env(env_id: str, keywords: dict[str, Any]) -> gym.Env:
     elif ":" in env_id:
         sys.path.append(os.curdir)  # A script, unlike `python`, does not look for modules here.
     try:
-        env = gym.make(name, **keywords)
+        # An outdated id is announced by a warning, which the error would only repeat.
+        with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+            env = gym.make(name, **keywords)
     except Exception as error:  # Constructors refuse their arguments with errors of every type.
         cause = str(error).partition(" was raised from the environment creator")[0]
         cause = f"unknown value {cause}" if isinstance(error, KeyError) else cause

@@ -103,12 +103,18 @@ def _learn_open_loop(env: gym.Env, settings: Settings) -> tuple[Policy, list[Cur
 
 
 def _baselines(env: gym.Env, settings: Settings) -> Iterator[tuple[str, Policy]]:
-    stack = Window(env.observation_space, env.action_space, STACKED_FRAMES)
-    for name, memory in ("frame stack", stack), ("memoryless", None):
-        with progress_bar(f"Training {name}", settings.steps) as advance_to:
-            budget = settings.steps, settings.discount, settings.seed
-            policy = fixed_memory(env, memory, *budget, advance_to)
-        yield name, policy
+    """One that is past a size limit is left out, since that should not cost the main result."""
+    spaces = env.observation_space, env.action_space
+    budget = settings.steps, settings.discount, settings.seed
+    for name, frames in ("frame stack", STACKED_FRAMES), ("memoryless", 0):
+        try:
+            with progress_bar(f"Training {name}", settings.steps) as advance_to:
+                memory = Window(*spaces, frames) if frames else None
+                policy = fixed_memory(env, memory, *budget, advance_to)
+        except ValueError as error:
+            console().print(f"No {name} baseline: {error}", soft_wrap=True)
+        else:
+            yield name, policy
     yield "random", Policy()
 
 

@@ -13,7 +13,6 @@ from psr_experiments import run, studies
 from psr_experiments.approaches import fixed_memory
 from psr_experiments.cli import main
 from psr_experiments.environments import parse_keywords
-from psr_experiments.options import workers
 
 # Every third step shows a cue. After a blank step, the action that matches the cue pays.
 CUE = """discount: 0.8
@@ -114,6 +113,13 @@ def test_run_finds_an_environment_in_the_users_own_module(folder):
     assert results(folder)["policies"]["memoryless"]["episodes_cut"] == 1
 
 
+def test_a_baseline_past_a_size_limit_does_not_cost_the_result(folder, monkeypatch, capsys):
+    monkeypatch.setattr("psr_gym.model.window.MAX_FEATURES", 10)
+    assert run_cue("--learner", "spectral") == 0
+    assert "No frame stack baseline" in capsys.readouterr().out
+    assert list(results(folder)["policies"]) == ["predictive state", "memoryless", "random"]
+
+
 def test_a_baseline_takes_exactly_its_budget():
     rewards = []
     env = gym.wrappers.TransformReward(gym.make("FrozenLake-v1"), lambda r: rewards.append(r) or r)
@@ -165,16 +171,25 @@ def test_help_loads_no_heavy_library():
 
 
 @pytest.mark.slow
-def test_a_scheduler_gets_the_work_and_changes_no_result(folder):
+def test_a_scheduler_gets_the_work_and_changes_no_result(folder, monkeypatch, capsys):
     distributed = pytest.importorskip("distributed")
-    options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "threads_per_worker": 1}
-    with distributed.LocalCluster(n_workers=2, **options) as cluster:
-        address = cluster.scheduler_address
-        with workers(address):
-            (worker,) = joblib.Parallel()([joblib.delayed(os.getpid)()])
-        assert worker in [nanny.pid for nanny in cluster.workers.values()]
-        assert (
-            main(["reproduce", "one-state", "--quick", "--out", "a", "--scheduler", address]) == 0
+    calls = []
+
+    def study(name, out, seed, quick, data, progress):
+        progress(name, 1, 2)
+        calls.append(
+            (name, out.name, seed, quick, *joblib.Parallel()([joblib.delayed(os.getpid)()]))
         )
-    studies.reproduce("one-state", "b", quick=True)
-    assert (folder / "a/one-state.csv").read_text() == (folder / "b/one-state.csv").read_text()
+        return [out / "table.csv"]
+
+    monkeypatch.setattr(studies, "reproduce", study)
+    options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "threads_per_worker": 2}
+    with distributed.LocalCluster(n_workers=1, **options) as cluster:
+        scheduler = "--scheduler", cluster.scheduler_address
+        assert main(["reproduce", "one-state", "--quick", "--seed", "4", *scheduler]) == 0
+        assert calls == [("one-state", "results", 4, True, cluster.workers[0].pid)]
+        assert "table.csv" in capsys.readouterr().out
+        assert run_cue("--learner", "spectral", *scheduler) == 0
+    on_cluster = results(folder)
+    assert run_cue("--learner", "spectral") == 0
+    assert results(folder) == on_cluster
