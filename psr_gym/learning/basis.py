@@ -9,7 +9,7 @@ from sklearn.base import BaseEstimator
 from psr_gym import checks
 from psr_gym.data.codec import Codec
 from psr_gym.data.sequences import Sequences
-from psr_gym.learning.basis_criteria import Cost, Criterion, ModelEntropy
+from psr_gym.learning.basis_criteria import Cost, Criterion, HeldOutLikelihood
 from psr_gym.learning.counts import Basis
 from psr_gym.learning.spectral import SpectralLearner
 from psr_gym.learning.strings import MAX_LENGTH, MAX_STRINGS, EncodedTest
@@ -79,11 +79,11 @@ def candidate_basis(
 
 
 class BasisSelector(BaseEstimator):
-    """The `tests` of a spectral learner, chosen from its data. The search starts at random.
+    """The `tests` of a spectral learner, chosen from its data, starting from the commonest.
 
     Args:
         n_tests: How many tests to choose. With fewer candidates than that, all are chosen.
-        criterion: What to minimise. By default `ModelEntropy()`.
+        criterion: What to minimise. By default `HeldOutLikelihood()`.
         search: By default `LocalSearch()`.
         n_candidates: How many of the data's commonest tests are candidates.
         test_length: The steps in the longest candidate.
@@ -106,7 +106,7 @@ class BasisSelector(BaseEstimator):
         self.random_state = random_state
 
     def select(self, sequences: Sequences, codec: Codec) -> list[EncodedTest]:
-        criterion = ModelEntropy() if self.criterion is None else self.criterion
+        criterion = HeldOutLikelihood() if self.criterion is None else self.criterion
         search = LocalSearch() if self.search is None else self.search
         if isinstance(criterion, type) or not isinstance(criterion, Criterion):
             raise ValueError(f"criterion must be one such as ModelEntropy(), not {criterion!r}")
@@ -120,7 +120,9 @@ class BasisSelector(BaseEstimator):
         seed = int(rng.integers(2**32))
         basis = candidate_basis(sequences, codec, self.n_candidates, self.test_length, seed)
         candidates = np.arange(1, len(basis.tests))
-        initial = rng.permutation(candidates)[: self.n_tests]
+        size = min(self.n_tests, self.n_candidates)
+        commonest = candidate_basis(sequences, codec, size, self.test_length, seed).tests
+        initial = np.array([basis.tests.numbers[test] for test in commonest.spellings[1:]])
         record = search.run(
             criterion.prepare(basis, sequences, codec, rng), initial, candidates, rng
         )

@@ -94,7 +94,7 @@ def _wilson_intervals(
 
 @kernel
 def _cluster(low: np.ndarray, high: np.ndarray) -> np.ndarray:
-    """Each row joins the first cluster whose founder's intervals all meet its own, or founds one."""
+    """Each row joins the first cluster whose founder's intervals meet its own, or founds one."""
     clusters, founders = np.empty(len(low), np.int64), np.empty(len(low), np.int64)
     seen, n_clusters = np.empty(low.shape[1], np.int64), 0
     for row in range(len(low)):

@@ -155,8 +155,8 @@ def test_the_largest_singular_value_is_that_of_the_whole_stack(seed):
 @pytest.mark.parametrize("name", ["rollouts", "log", "bound", "likelihood"])
 def test_a_cloned_learner_selects_the_same_tests(ring, learner, name):
     env, episodes, *_ = ring
-    criteria = {"rollouts": ModelEntropy(env, 200, 20), "bound": OperatorBound(3), "log": None}
-    criterion = criteria.get(name, HeldOutLikelihood(3))
+    criteria = {"rollouts": ModelEntropy(env, 200, 20), "bound": OperatorBound(3)}
+    criterion = (criteria | {"log": ModelEntropy()}).get(name)
     selector = BasisSelector(3, criterion, LocalSearch(rounds=2, iterations=2), random_state=0)
     first = learner(rank=3, tests=selector, smoothing=0.01).fit(episodes)
     second = clone(first)

@@ -8,6 +8,8 @@ from pathlib import Path
 from psr_gym import checks
 
 _STUDIES = {
+    "pocman-rounds": "pocman:ROUNDS",
+    "pocman-tests": "pocman:TESTS",
     "one-state": "one_state:STUDY",
     "torus-prediction": "torus_prediction:STUDY",
     "robot-sensing": "robot_sensing:STUDY",
