@@ -7,6 +7,10 @@ __all__, __getattr__, __dir__ = lazy_exports(
     {
         "agent": ["Agent"],
         "evaluation": ["Evaluation", "evaluate"],
+        "feature_learning": ["FeatureLearning"],
         "fitted_q": ["FittedQ"],
+        "q_network": ["QNetwork"],
+        "point_based": ["PointBased"],
+        "training": ["Training", "train"],
     },
 )
