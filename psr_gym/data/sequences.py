@@ -60,6 +60,14 @@ class Sequences:
         actions = np.insert(self.actions, cuts, OPENING)
         return replace(self, actions=actions, outcomes=np.insert(self.outcomes, cuts, MIDWAY))
 
+    def sample(self, steps: int) -> Self:
+        """About `steps` steps, in pieces from all over the sequences; all, if there are fewer."""
+        if self.n_steps <= steps:
+            return self
+        pieces = self.cut(max(1, steps // 10))
+        drawn = np.random.default_rng(0).permutation(len(pieces))
+        return pieces[np.sort(drawn[np.cumsum(pieces.lengths[drawn]) <= steps])]
+
     def split(self) -> tuple[Self, Self]:
         """Training and held-out parts: every fifth sequence, after a few long ones are cut up.
 

@@ -76,7 +76,10 @@ class Counts:
     def factors(self) -> Factors:
         usual = _normalised(self.occupancy + 0.1, 0)
         arrivals = self.emissions.sum(axis=1, keepdims=True) + self.occupancy / 100 + 0.1
-        transitions = self._smoothed(self.transitions, _normalised(arrivals, 2), 2)
+        # Where an action was rarely tried, it leads where it usually does, or where others did.
+        departures = self._smoothed(self.transitions.sum(axis=0), usual, 1)
+        expected = (_normalised(arrivals, 2) + departures) / 2
+        transitions = self._smoothed(self.transitions, expected, 2)
 
         states = np.arange(self.n_states)
         can_emit = (self.blocks[:, :1] <= states) & (states < self.blocks[:, 1:])
@@ -162,24 +165,23 @@ class Counts:
     def with_prior(self, prior: Prior) -> Self:
         return replace(self, prior=prior)
 
-
-def factored_model(codec: Codec, factors: Factors) -> PSR:
-    """The PSR whose state is the belief over the factors' states."""
-    transitions, emissions, starts = (
-        _normalised(array.astype(float), axis)
-        for array, axis in zip(factors[:3], (2, 1, 1), strict=True)
-    )
-    states, (first, stop) = np.arange(starts.shape[1]), factors.blocks.T
-    can_emit = (first[:, None] <= states) & (states < stop[:, None])
-    return PSR(
-        codec,
-        Operators.factored(transitions, emissions[:, can_emit], first, stop),
-        normalizer=np.ones(len(states)),
-        initial_state=starts[UNKNOWN_OPENING],
-        opening_states=starts[:UNKNOWN_OPENING],
-        resting_state=starts[MIDWAY],
-        state_bounds=np.array([0.0 * states, 0.0 * states + 1]),
-    )
+    def model(self) -> PSR:
+        """The PSR whose state is the belief over the latent states."""
+        transitions, emissions, starts = (
+            _normalised(array.astype(float), axis)
+            for array, axis in zip(self.factors[:3], (2, 1, 1), strict=True)
+        )
+        states, (first, stop) = np.arange(starts.shape[1]), self.blocks.T
+        can_emit = (first[:, None] <= states) & (states < stop[:, None])
+        return PSR(
+            self.codec,
+            Operators.factored(transitions, emissions[:, can_emit], first, stop),
+            normalizer=np.ones(len(states)),
+            initial_state=starts[UNKNOWN_OPENING],
+            opening_states=starts[:UNKNOWN_OPENING],
+            resting_state=starts[MIDWAY],
+            state_bounds=np.array([0.0 * states, 0.0 * states + 1]),
+        )
 
 
 def _normalised(weights: np.ndarray, axis: int) -> np.ndarray:

@@ -11,7 +11,7 @@ from psr_gym.data.sequences import Sequences
 from psr_gym.learning import starts
 from psr_gym.learning.base import Learner
 from psr_gym.learning.expectation import Corpus
-from psr_gym.learning.latent import SEPARATE, SHARED, Counts, Prior, factored_model
+from psr_gym.learning.latent import SEPARATE, SHARED, Counts, Prior
 from psr_gym.learning.search import Candidate, Search
 from psr_gym.model.psr import PSR
 
@@ -60,16 +60,13 @@ class LikelihoodLearner(Learner):
     def select(self, training: Sequences, held_out: Sequences, codec: Codec) -> Counts:
         """The model of `training` that suits `held_out` best."""
         rng = np.random.default_rng(self.random_state)
-        blocked = len(codec.alphabet) > _MOST_UNBLOCKED_SYMBOLS
+        blocked = is_blocked(codec)
         most = len(codec.alphabet) + 2_048 if blocked else 640
         if self.n_states is not None:
             most = checks.whole_number("n_states", self.n_states, high=MAX_STATES)
-        corpora = [
-            Corpus(_sample(part, steps, rng))
-            for part, steps in ((training, _SEARCH_STEPS), (held_out, _SEARCH_STEPS // 4))
-        ]
-        budget = checks.real_number("effort", self.effort) * 2e5 * (corpora[0].n_steps + 5_000)
-        search = Search(corpora[0], corpora[1], budget, most, rng)
+        corpus = Corpus(training.sample(_SEARCH_STEPS))
+        budget = checks.real_number("effort", self.effort) * 2e5 * (corpus.n_steps + 5_000)
+        search = Search(corpus, Corpus(held_out.sample(_SEARCH_STEPS // 4)), budget, most, rng)
 
         earlier = None
         if self.warm_start and hasattr(self, "counts_"):
@@ -86,16 +83,12 @@ class LikelihoodLearner(Learner):
         for _ in range(2):
             counts, _ = corpus.expectation(counts)
         self.counts_ = counts
-        model = factored_model(counts.codec, counts.factors)
-        return replace(model, smoothing=min(0.5 / sequences.n_steps, 1e-3))
+        return replace(counts.model(), smoothing=min(0.5 / sequences.n_steps, 1e-3))
 
 
-def _sample(sequences: Sequences, steps: int, rng: np.random.Generator) -> Sequences:
-    if sequences.n_steps <= steps:
-        return sequences
-    pieces = sequences.cut(steps // 50)
-    drawn = rng.permutation(len(pieces))
-    return pieces[np.sort(drawn[np.cumsum(pieces.lengths[drawn]) <= steps])]
+def is_blocked(codec: Codec) -> bool:
+    """Whether each observation symbol gets a block of states to itself."""
+    return len(codec.alphabet) > _MOST_UNBLOCKED_SYMBOLS
 
 
 def _best_start(search: Search, codec: Codec, blocked: bool) -> Candidate:

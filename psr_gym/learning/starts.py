@@ -9,6 +9,13 @@ from psr_gym.data.sequences import MIDWAY, OPENING, UNKNOWN_OPENING, Sequences
 from psr_gym.learning.latent import Counts, Prior
 
 
+def frequencies(sequences: Sequences, codec: Codec) -> Counts:
+    """One state, which remembers nothing."""
+    counts, steps = Counts.zeros(codec, 1, None), sequences.actions != OPENING
+    np.add.at(counts.emissions, (sequences.actions[steps], sequences.outcomes[steps], 0), 1)
+    return counts
+
+
 def chain(sequences: Sequences, codec: Codec, blocked: bool) -> Counts:
     """The first-order chain: a state for each observation symbol."""
     n_states, steps = len(codec.alphabet), np.flatnonzero(sequences.actions != OPENING)

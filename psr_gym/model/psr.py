@@ -248,7 +248,7 @@ class PSR(Tracker, stored_as="PSR"):
         inputs, events = (np.ascontiguousarray(array, np.int32) for array in (inputs, events))
         return advance_each(self.kernel_form, np.ascontiguousarray(states, float), inputs, events)
 
-    def _chunks(self, sequences: Sequences) -> Iterator[tuple[slice, np.ndarray]]:
+    def filter_chunks(self, sequences: Sequences) -> Iterator[tuple[slice, np.ndarray]]:
         """Runs of positions, each with the state before it and at each of its positions."""
         size = max(64, _CHUNK_ENTRIES // max(self.rank, self.codec.n_outcomes))
         state = self.start_states[-1]
@@ -262,7 +262,7 @@ class PSR(Tracker, stored_as="PSR"):
     def _steps(self, sequences: Sequences) -> Iterator[tuple[slice, np.ndarray, np.ndarray]]:
         """Runs of steps, each with the states before them and their inputs."""
         done = 0
-        for run, states in self._chunks(sequences):
+        for run, states in self.filter_chunks(sequences):
             steps = np.flatnonzero(sequences.actions[run] != OPENING)
             yield slice(done, done + len(steps)), states[steps], sequences.actions[run][steps]
             done += len(steps)
@@ -271,7 +271,7 @@ class PSR(Tracker, stored_as="PSR"):
         shape = (len(episodes.observation_rows), self.rank)
         checks.allocation("the states", *shape, item_bytes=np.dtype(dtype).itemsize)
         states: np.ndarray = np.empty(shape, dtype)
-        for run, chunk in self._chunks(self.codec.encode(episodes)):
+        for run, chunk in self.filter_chunks(self.codec.encode(episodes)):
             states[run] = chunk[1:]
         return states
 

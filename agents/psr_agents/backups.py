@@ -1,0 +1,160 @@
+"""Value iteration at a fixed set of states of a PSR."""
+
+import numpy as np
+
+from psr_gym import checks
+from psr_gym.jit import kernel
+from psr_gym.model.filtering import apply_operator
+from psr_gym.model.operators import Operators
+from psr_gym.model.psr import PSR
+
+_MAX_HORIZON = 200
+_HORIZONS = 5
+_TOLERANCE = 1e-5
+_UNLIKELY = 3e-3
+_SWEEPS = 3
+
+
+def value_vectors(
+    model: PSR, points: np.ndarray, masks: np.ndarray, rewards: np.ndarray, discount: float
+) -> np.ndarray:
+    """(actions, rank, vectors): an action's value is its largest product with the state.
+
+    Each point holds a plan: an action, and for each outcome the point whose plan to follow next.
+    Iterations improve the plans, and cheap sweeps between them refresh the plans' values.
+
+    Args:
+        points: (points, rank). Where an outcome is unlikely, plans follow that of the first.
+        masks: (points, actions), what each point may do.
+        rewards: (actions, rank).
+    """
+    codec, n_actions = model.codec, len(rewards)
+    # The first point has a copy for each action, so that every mask allows some plan.
+    points = np.vstack([points[:1].repeat(n_actions, axis=0), points[1:]])
+    masks = np.vstack([np.eye(n_actions, dtype=bool), masks[1:]])
+    checks.allocation("the plans", len(points), n_actions, codec.n_outcomes + model.rank)
+    likely = (points @ model.readout).transpose(1, 0, 2) > _UNLIKELY
+    likely[0], likely[..., codec.terminal] = True, False
+    triples = np.argwhere(likely)
+    successors = _successors(model.operators, points, triples)
+    barred = np.where(codec.masks.rows != 0, 0, -1e30).astype(np.float32)
+    successor_masks = codec.outcomes.rows[triples[:, 2], 3]
+    back_up, everyone = _Backup(model, rewards, discount), np.arange(len(points))
+
+    horizon = min(1 / max(1 - discount, 1e-9), _MAX_HORIZON)
+    worst = np.where(masks, points @ rewards.T, -np.inf).max(axis=1)[n_actions:].min()
+    floor = horizon * (min(worst, 0) if codec.terminal.any() else worst) * model.normalizer
+    vectors, actions = np.tile(floor.astype(np.float32), (len(points), 1)), masks.argmax(axis=1)
+    follow, values = np.zeros(likely.shape, np.int32), points @ floor
+
+    def adopt(at: np.ndarray, action: np.ndarray, offered: np.ndarray) -> None:
+        """Values rise from a lower bound and never fall, which rules out cycles."""
+        worth = np.vecdot(offered, points[at])
+        better = worth > values[at]
+        at = at[better]
+        vectors[at], values[at], actions[at] = offered[better], worth[better], action[better]
+
+    for _ in range(10 + int(_HORIZONS * horizon / (1 + _SWEEPS))):
+        distinct = _distinct(vectors, actions)
+        columns, penalties = vectors[distinct].T.copy(), barred[:, actions[distinct]].copy()
+        best = distinct[_best_columns(*successors, columns, penalties, successor_masks)]
+        follow[0][likely[0]] = best[: likely[0].sum()]
+        follow[:] = follow[0]
+        follow[likely] = best
+        options = np.stack([back_up(vectors, act, follow[:, act]) for act in range(n_actions)])
+        chosen, before = np.where(masks.T, np.vecdot(options, points), -np.inf).argmax(0), +values
+        adopt(everyone, chosen, options[chosen, everyone])
+        if (values - before).max() <= _TOLERANCE * np.abs(rewards).max():
+            break
+        for action in np.tile(np.unique(chosen), _SWEEPS):
+            at = np.flatnonzero(chosen == action)
+            adopt(at, chosen[at], back_up(vectors, action, follow[at, action]))
+    kept = [_distinct(option, 0) for option in options]
+    padded = [np.resize(numbers, max(map(len, kept))) for numbers in kept]
+    return np.stack([option[numbers].T for option, numbers in zip(options, padded, strict=True)])
+
+
+def _distinct(vectors: np.ndarray, actions: np.ndarray | int) -> np.ndarray:
+    fingerprints = vectors @ np.sin(np.arange(1, vectors.shape[1] + 1)) + 1j * actions
+    return np.unique(fingerprints, return_index=True)[1]
+
+
+class _Backup:
+    """The vector of taking an action and then following other vectors: r_a + g sum_o M_ao v_o."""
+
+    def __init__(self, model: PSR, rewards: np.ndarray, discount: float) -> None:
+        self._operators, self._rewards = model.operators, rewards.astype(np.float32)
+        self._matrices = (discount * model.operators.matrices).astype(np.float32)
+        self._matrices[np.abs(self._matrices) < 1e-12] = 0  # Subnormal products are slow.
+        # Outcomes that share a matrix, as all do in a factored model, share its product too.
+        going_on = ~model.codec.terminal
+        self._groups = [
+            [(matrix, np.flatnonzero((row == matrix) & going_on)) for matrix in np.unique(row)]
+            for row in model.operators.table
+        ]
+
+    def __call__(self, vectors: np.ndarray, action: int, follow: np.ndarray) -> np.ndarray:
+        total = self._rewards[action]
+        for matrix, outcomes in self._groups[action]:
+            mixed = _mix(self._operators, int(action), outcomes, vectors, follow.copy())
+            total = total + mixed @ self._matrices[matrix].T
+        return total
+
+
+@kernel
+def _mix(
+    operators: Operators, action: int, outcomes: np.ndarray, vectors: np.ndarray, follow: np.ndarray
+) -> np.ndarray:
+    mixed = np.zeros((len(follow), vectors.shape[1]), np.float32)
+    weights = operators.weights[action].astype(np.float32)
+    for plan in range(len(follow)):
+        for outcome in outcomes:
+            first, offset = np.uint64(operators.first[outcome]), np.uint64(operators.offsets[outcome])
+            followed = np.uint64(follow[plan, outcome])
+            for column in range(np.uint64(operators.stop[outcome]) - first):
+                mixed[plan, first + column] += weights[offset + column] * vectors[followed, first + column]
+    return mixed
+
+
+@kernel
+def _successors(
+    operators: Operators, points: np.ndarray, triples: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The unnormalised state after each (point, action, outcome), as sparse rows."""
+    offsets, state = np.zeros(len(triples) + 1, np.int64), np.zeros(points.shape[1])
+    entries, values = [0], [0.0]
+    for row in range(len(triples)):
+        point, action, outcome = triples[row]
+        apply_operator(operators, points[point], action, outcome, state)
+        block, largest = range(operators.first[outcome], operators.stop[outcome]), 0.0
+        for entry in block:
+            largest = max(largest, abs(state[entry]))
+        for entry in block:
+            if abs(state[entry]) > 1e-3 * largest:
+                entries.append(entry)
+                values.append(state[entry] / largest)
+        offsets[row + 1] = len(entries)
+    return offsets, np.array(entries), np.array(values, np.float32)
+
+
+@kernel
+def _best_columns(
+    offsets: np.ndarray,
+    entries: np.ndarray,
+    values: np.ndarray,
+    columns: np.ndarray,
+    penalties: np.ndarray,
+    masks: np.ndarray,
+) -> np.ndarray:
+    """For each sparse row, the column with the largest product that its mask allows."""
+    best, products = np.zeros(len(masks), np.int64), np.empty(columns.shape[1], np.float32)
+    for row in range(len(masks)):
+        mask = np.uint64(masks[row])
+        for column in range(len(products)):
+            products[column] = penalties[mask, column]
+        for index in range(offsets[row], offsets[row + 1]):
+            entry, value = np.uint64(entries[index]), values[index]
+            for column in range(len(products)):
+                products[column] += value * columns[entry, column]
+        best[row] = products.argmax()
+    return best

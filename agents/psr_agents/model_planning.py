@@ -1,0 +1,31 @@
+"""The model-based candidate of `train`: a PSR of the whole observation, and a plan on it."""
+
+import numpy as np
+
+from psr_agents.agent import Agent
+from psr_agents.point_based import PointBased
+from psr_gym.data.episodes import Episodes
+from psr_gym.learning.likelihood import LikelihoodLearner
+from psr_gym.model.psr import PSR
+
+_EFFORT = 0.15
+_OPTIMISM = 1.0
+_CAUTION = -0.1
+
+
+class ModelPlanning:
+    """Each round continues from the previous model, so the search adds up over rounds."""
+
+    def __init__(self, discount: float, rng: np.random.Generator) -> None:
+        self._discount, self._rng = discount, rng
+        self._learner = LikelihoodLearner(effort=_EFFORT, warm_start=True, random_state=rng)
+
+    def improve(self, episodes: Episodes) -> tuple[PSR, Agent]:
+        model = self._learner.fit(episodes).model_
+        planner = PointBased(self._discount, optimism=_CAUTION, random_state=self._rng)
+        return model, planner.fit(model, episodes)
+
+    def explorer(self, episodes: Episodes) -> Agent:
+        """An agent on the latest model that is drawn to what it has rarely tried."""
+        planner = PointBased(self._discount, 50, _OPTIMISM, self._rng)
+        return planner.fit(self._learner.model_, episodes)

@@ -1,0 +1,135 @@
+"""The closed loop: explore, learn and plan in rounds, within a budget of steps."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import gymnasium as gym
+import numpy as np
+
+from psr_agents.agent import Agent
+from psr_agents.feature_learning import FeatureLearning
+from psr_agents.model_planning import ModelPlanning
+from psr_agents.trials import Policy, Practice, Trial
+from psr_gym import checks
+from psr_gym.data.collection import MAX_STEPS, split_seed
+from psr_gym.data.episodes import Episodes
+from psr_gym.model.tracker import Tracker
+from psr_gym.wrappers.single import PredictiveState
+
+MIN_STEPS = 10
+_ROUNDS = 10
+_STEPS_PER_ROUND = 200
+_FIRST_SHARE, _TRIAL_SHARE, _PLAYOFF_SHARE = 0.12, 0.25, 0.06
+_CHALLENGE_ROUNDS = (0, 3, 6)
+PLANNING, FEATURES = "PSR and point-based planning", "Parts, window and Q-network"
+
+
+class CurvePoint(NamedTuple):
+    """What one round's greedy agent earned, after `steps` steps all told."""
+
+    steps: int
+    mean_return: float
+    discounted_return: float
+    candidate: str
+
+
+@dataclass(frozen=True)
+class Training:
+    """The result of `train`.
+
+    Attributes:
+        model: The tracker whose features the agent acts on.
+        episodes: Every step taken, unwrapped.
+        interrupted: Whether Ctrl-C ended the training early.
+    """
+
+    model: Tracker
+    agent: Agent
+    curve: list[CurvePoint] = field(repr=False)
+    episodes: Episodes
+    interrupted: bool
+
+    def wrap(self, env: gym.Env) -> PredictiveState:
+        """`env` with the observations that the agent needs."""
+        return PredictiveState(env, self.model)
+
+
+def train(
+    env: gym.Env,
+    steps: int,
+    seed: int | None = None,
+    discount: float = 0.95,
+    progress: Callable[[int], None] | None = None,
+) -> Training:
+    """The best agent that `steps` steps in `env` can find.
+
+    Two candidates learn from the same episodes: planning on a PSR of the whole observation, and
+    Q-learning on PSRs of its parts beside the latest steps. The one with the better measured
+    return explores, and the other challenges it now and then. Ctrl-C returns the best so far.
+
+    Args:
+        discount: What the agents plan with. They are compared by their undiscounted returns.
+        progress: Called now and then with the number of steps taken.
+    """
+    checks.whole_number("steps", steps, MIN_STEPS, MAX_STEPS)
+    checks.real_number("discount", discount, high=1)
+    rng = split_seed(seed)[1]
+    practice = Practice(env, discount, rng, progress)
+    trials: list[Trial] = []
+    interrupted = False
+    try:
+        _play_rounds(practice, steps, discount, rng, trials)
+    except KeyboardInterrupt:
+        if not trials:
+            raise
+        interrupted = True
+    curve = [CurvePoint(t.steps, t.mean, t.discounted_mean, t.name) for t in trials]
+    return Training(*_ranked(trials)[0].policy, curve, practice.episodes, interrupted)
+
+
+def _play_rounds(
+    practice: Practice, steps: int, discount: float, rng: np.random.Generator, trials: list[Trial]
+) -> None:
+    planning = ModelPlanning(discount, rng.spawn(1)[0])
+    candidates: dict[str, Any] = {
+        PLANNING: planning,
+        FEATURES: FeatureLearning(discount, rng.spawn(1)[0]),
+    }
+    rounds = int(np.clip(steps // _STEPS_PER_ROUND, 1, _ROUNDS))
+    # The last round's model has seen all the exploration, so only trials follow it.
+    ends = np.linspace(_FIRST_SHARE if rounds > 1 else 0.7, 1 - _PLAYOFF_SHARE, rounds) * steps
+    trial_steps = math.ceil(_TRIAL_SHARE * steps / (rounds + len(_CHALLENGE_ROUNDS)))
+    practice.explore(None, int(ends[0]))
+    leader = PLANNING
+    for number in range(rounds):
+        latest = {}
+        for name, candidate in candidates.items():
+            if (name == leader or number in _CHALLENGE_ROUNDS) and practice.steps < steps:
+                latest[name] = Trial(name, Policy(*candidate.improve(practice.episodes)))
+                practice.measure(latest[name], trial_steps, steps)
+                trials.append(latest[name])
+        if len(latest) > 1:
+            other = FEATURES if leader == PLANNING else PLANNING
+            leader = other if latest[other].beats(latest[leader]) else leader
+        if number + 1 < rounds and latest:
+            policy = latest[leader].policy
+            if leader == PLANNING:
+                policy = Policy(policy.model, planning.explorer(practice.episodes))
+            practice.explore(policy, int(ends[number + 1]) - practice.steps)
+    finalists = _ranked(trials)[:2]
+    for place, trial in enumerate(finalists):
+        practice.measure(trial, (steps - practice.steps) // (len(finalists) - place), steps)
+
+
+def _ranked(trials: list[Trial]) -> list[Trial]:
+    """Best first. Returns are noisy, and an agent that has seen more data is usually better, so
+    each is ranked by its return less a margin of error for every round that it is old."""
+    def merit(trial: Trial) -> tuple[float, int]:
+        later = sum(other.steps > trial.steps for other in trials if other.name == trial.name)
+        doubt = (later > 0) * 2 + (trial.name != PLANNING)
+        return trial.mean - doubt * noise, trial.steps
+
+    noise = float(np.median([trial.error for trial in trials[-4:]]))
+    return sorted(trials, key=merit, reverse=True)
