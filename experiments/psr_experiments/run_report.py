@@ -62,23 +62,23 @@ class RunReport:
             temporary.write_text(json.dumps(content, indent=2) + "\n")
 
     def save_plot(self, path: Path) -> None:
-        """The learning curve, with each final policy as a level and its interval as a band."""
+        """The two panels have their own scales, since training may cut its trials short."""
         from matplotlib.figure import Figure
 
-        figure = Figure(figsize=(8, 4.5), layout="constrained")
-        axes = figure.subplots(subplot_kw={"xlabel": "Environment steps", "ylabel": "Mean return"})
-        for number, (name, result) in enumerate(self.rows.items()):
-            final, colour = result.undiscounted, f"C{number}"
-            axes.axhline(final.mean, color=colour, linestyle="--", label=f"{name}, final")
-            if math.isfinite(final.margin):
-                axes.axhspan(*final.interval, color=colour, alpha=0.12, linewidth=0)
-        candidates = dict.fromkeys(point.candidate for point in self.curve)
-        for number, candidate in enumerate(candidates, start=len(self.rows)):
+        figure = Figure(figsize=(10, 4), layout="constrained")
+        figure.suptitle(self.title, parse_math=False)
+        learning, final = figure.subplots(ncols=2)
+        for candidate in dict.fromkeys(point.candidate for point in self.curve):
             steps, means, _ = zip(*(p for p in self.curve if p.candidate == candidate), strict=True)
-            axes.plot(steps, means, "o-", color=f"C{number}", label=candidate)
-        axes.set_title(self.title, parse_math=False)
-        axes.set_xlim(left=0)
-        figure.legend(loc="outside right center", frameon=False)
+            learning.plot(steps, means, "o-", label=candidate)
+        learning.set(xlabel="Environment steps", ylabel="Mean return of a trial during training")
+        learning.set_xlim(left=0)
+        learning.legend(frameon=False)
+        for name, result in self.rows.items():
+            mean, margin = result.undiscounted.mean, _finite(result.undiscounted.margin)
+            final.barh(name, mean, xerr=margin, color="0.7" if final.patches else "C0")
+        final.set_xlabel("Mean return in the final test, with its 95% confidence interval")
+        final.invert_yaxis()
         with atomic_path(path) as temporary:
             figure.savefig(temporary, dpi=120)
 
