@@ -73,11 +73,11 @@ class RunReport:
             learning.plot(steps, means, "o-", label=candidate)
         learning.set(xlabel="Environment steps", ylabel="Mean return of a trial during training")
         learning.set_xlim(left=0)
-        learning.legend(frameon=False)
+        figure.legend(loc="outside lower left", ncols=2, frameon=False)
         for name, result in self.rows.items():
             mean, margin = result.undiscounted.mean, _finite(result.undiscounted.margin)
             final.barh(name, mean, xerr=margin, color="0.7" if final.patches else "C0")
-        final.set_xlabel("Mean return in the final test, with its 95% confidence interval")
+        final.set_xlabel("Final mean return, with 95% interval")
         final.invert_yaxis()
         with atomic_path(path) as temporary:
             figure.savefig(temporary, dpi=120)
