@@ -19,11 +19,16 @@ class Objective:
     """Eq. 5 of Grinberg et al.: |P - Q R|²_W + λ1 (equal entries differ) + λ2 (sums fail).
 
     W is the sample counts, λ1 is `equality_penalty` and λ2 is `sum_penalty`. A missing entry keeps
-    a small constant weight, without which the factors of rare tests grow without bound.
+    a small weight, or the factors of rare tests would grow without bound. That weight follows the
+    root of the counts around it, so it still vanishes beside the others as data grows.
     """
 
     def __init__(self, matrix: SystemMatrix, equality_penalty: float, sum_penalty: float) -> None:
-        self.entries, self.weights = matrix.entries.toarray(), matrix.samples.clip(_MISSING_WEIGHT)
+        self.entries, visits = matrix.entries.toarray(), matrix.visits[: matrix.n_histories, None]
+        missing_weights = _MISSING_WEIGHT * np.sqrt(
+            np.minimum(visits, matrix.samples.max(axis=0)).clip(1)
+        )
+        self.weights = np.where(matrix.samples > 0, matrix.samples, missing_weights)
         self.equality_penalty, self.twins = equality_penalty, _twins(matrix)
         sums = _sums(matrix)
         self.sums = sum_penalty * (sums.T @ sums)

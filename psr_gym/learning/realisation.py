@@ -69,9 +69,10 @@ def forgetful(model: PSR, rate: float) -> PSR:
 
     An error in the state then fades, where a plain spectral model can carry it for ever.
     """
-    matrices = model.operators.matrices
-    from_rest = model.normalizer[:, None] * (model.resting_state @ matrices)[:, None]
-    mixed = (1 - rate) * matrices + rate * from_rest
+    if not rate:
+        return model
+    leak = (1 - rate) * np.eye(model.rank) + rate * np.outer(model.normalizer, model.resting_state)
+    mixed = leak @ model.operators.matrices
     return replace(model, operators=model.operators._replace(matrices=mixed))
 
 

@@ -115,6 +115,14 @@ def test_denoising_lowers_the_error_on_the_torus(colours):
     assert denoised < 0.85 * standard
 
 
+def test_missing_entries_do_not_run_wild_when_data_outgrows_the_rank():
+    env = gym.make("psr_gym/Torus-v0", n_actions=8, n_colours=20, layout_seed=6)
+    training = collect(env, 120_000, seed=0, episode_steps=6)
+    learner = DenoisedLearner(15, max_histories=800, max_tests=600, smoothing=0)
+    test = collect(env, 2_000, seed=1, episode_steps=4)
+    assert error(learner.fit(training).model_, env, test) < 0.4
+
+
 def test_denoising_finds_one_state_enough():
     env = gym.make("psr_gym/OneState-v0")
     training = collect(env, 20_000, TwoModePolicy(seed=0), seed=0)

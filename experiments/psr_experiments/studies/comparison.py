@@ -1,5 +1,6 @@
 """What the denoising paper's studies share: the learners compared, and the errors measured."""
 
+from dataclasses import dataclass, fields
 from typing import Any
 
 import gymnasium as gym
@@ -15,6 +16,22 @@ from psr_gym.learning.spectral import SpectralLearner
 from psr_gym.model.psr import PSR
 
 DEFAULT = "default learner"
+
+
+@dataclass(frozen=True, kw_only=True)
+class LearnerSettings:
+    """The part of a study's settings that goes to the paper's learners."""
+
+    rank: int = 15
+    history_length: int = 2
+    test_length: int = 2
+    max_histories: int = 1_100
+    max_tests: int = 1_100
+    smoothing: float | None = None
+
+    @property
+    def learner(self) -> dict[str, Any]:
+        return {field.name: getattr(self, field.name) for field in fields(LearnerSettings)}
 
 
 def paper_learners(seed: int, **settings: Any) -> dict[str, SpectralLearner]:

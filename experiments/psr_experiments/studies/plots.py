@@ -44,8 +44,10 @@ def _draw_panel(axes: Axes, rows: pd.DataFrame, panel: Panel, methods: list[str]
     for method, own in rows.groupby("method", sort=False):
         points = own.groupby(panel.x or "method")[panel.y].agg(["mean", "sem"]).fillna(0)
         number = methods.index(method)
-        style = {"color": f"C{number}", "marker": _MARKERS[number % len(_MARKERS)], "capsize": 3}
-        axes.errorbar(points.index, points["mean"], points["sem"], label=method, **style)
+        style = f"C{number % 10}{_MARKERS[number % len(_MARKERS)]}-"
+        axes.errorbar(
+            points.index, points["mean"], points["sem"], fmt=style, capsize=3, label=method
+        )
     axes.set(title=panel.title, xlabel=(panel.x or "").replace("_", " "))
     axes.set(ylabel=panel.y.replace("_", " "), yscale="log" if panel.log_y else "linear")
     axes.grid(alpha=0.3)

@@ -10,7 +10,12 @@ from gymnasium import spaces
 from sklearn import datasets
 from sklearn.metrics import pairwise_distances_argmin
 
-from psr_experiments.studies.comparison import DEFAULT, default_model, paper_learners
+from psr_experiments.studies.comparison import (
+    DEFAULT,
+    LearnerSettings,
+    default_model,
+    paper_learners,
+)
 from psr_experiments.studies.harness import Repeat, Row, Study
 from psr_experiments.studies.plots import Panel
 from psr_gym.data.episodes import Episodes
@@ -21,14 +26,11 @@ SENSORS = 24
 MIN_ROWS, MAX_ROWS = 200, 1_000_000
 
 
-@dataclass(frozen=True)
-class Settings:
+@dataclass(frozen=True, kw_only=True)
+class Settings(LearnerSettings):
     repeats: int = 5  # each is a fold
     prototypes: int = 100
     rank: int = 40
-    history_length: int = 2
-    test_length: int = 2
-    max_strings: int = 1_000
 
 
 def load(path: FilePath | None) -> np.ndarray:
@@ -69,14 +71,7 @@ def measure(settings: Settings, repeat: Repeat) -> Iterator[Row]:
     )
     test = Episodes.from_arrays([during], observation_space=space)
 
-    learners = paper_learners(
-        seed,
-        rank=settings.rank,
-        history_length=settings.history_length,
-        test_length=settings.test_length,
-        max_histories=settings.max_strings,
-        max_tests=settings.max_strings,
-    )
+    learners = paper_learners(seed, **settings.learner)
     models = {method: learner.fit(training).model_ for method, learner in learners.items()}
     for method, model in (models | {DEFAULT: default_model(training, seed)}).items():
         yield {"method": method, "log_likelihood": model.score(test)}
@@ -85,7 +80,7 @@ def measure(settings: Settings, repeat: Repeat) -> Iterator[Row]:
 STUDY = Study(
     "Robot sensing",
     Settings(),
-    Settings(max_strings=200),
+    Settings(max_histories=200, max_tests=200),
     measure,
     [Panel(None, "log_likelihood", "nats per held-out reading")],
     load,

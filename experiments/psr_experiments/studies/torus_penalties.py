@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 from psr_experiments.studies import torus_prediction
 from psr_experiments.studies.comparison import DEFAULT, default_model
@@ -13,7 +14,7 @@ from psr_gym.learning.spectral import SpectralLearner
 _PENALTIES = {"λ1": "equality_penalty", "λ2": "sum_penalty"}
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Settings(torus_prediction.Settings):
     colours: tuple[int, ...] = (4,)
     weights: tuple[float, ...] = (0.005, 10)
@@ -22,12 +23,13 @@ class Settings(torus_prediction.Settings):
 def measure(settings: Settings, repeat: Repeat) -> Iterator[Row]:
     (colours,) = settings.colours
     data, truth, seed = torus_prediction.explore(settings, colours, repeat)
-    shared = settings.learner | {"random_state": seed}
-    unpenalised = shared | dict.fromkeys(_PENALTIES.values(), 0)
+    shared: dict[str, Any] = settings.learner | {"random_state": seed}
+    unpenalised: dict[str, Any] = shared | dict.fromkeys(_PENALTIES.values(), 0)
     learners = {"standard": SpectralLearner(**shared), "no penalty": DenoisedLearner(**unpenalised)}
     for symbol, name in _PENALTIES.items():
         for weight in settings.weights:
-            learners[f"{symbol} = {weight}"] = DenoisedLearner(**unpenalised | {name: weight})
+            learner = DenoisedLearner(**unpenalised)
+            learners[f"{symbol} = {weight}"] = learner.set_params(**{name: weight})
 
     for size in settings.trajectories:
         training = data[:size]
@@ -44,7 +46,13 @@ def measure(settings: Settings, repeat: Repeat) -> Iterator[Row]:
 STUDY = Study(
     "Torus: structure penalties",
     Settings(),
-    Settings(2, (500, 2_000), max_histories=400, max_tests=300, test_trajectories=500),
+    Settings(
+        repeats=2,
+        trajectories=(500, 2_000),
+        max_histories=400,
+        max_tests=300,
+        test_trajectories=500,
+    ),
     measure,
     [
         Panel("trajectories", "prediction_error", "all methods", log_x=True),

@@ -7,7 +7,12 @@ import gymnasium as gym
 
 from psr_agents.evaluation import evaluate
 from psr_agents.fitted_q import FittedQ
-from psr_experiments.studies.comparison import DEFAULT, default_model, paper_learners
+from psr_experiments.studies.comparison import (
+    DEFAULT,
+    LearnerSettings,
+    default_model,
+    paper_learners,
+)
 from psr_experiments.studies.harness import Repeat, Row, Study
 from psr_experiments.studies.plots import Panel
 from psr_gym.data.collection import collect
@@ -16,14 +21,10 @@ from psr_gym.learning.matrix import SystemMatrix
 from psr_gym.wrappers.single import PredictiveState
 
 
-@dataclass(frozen=True)
-class Settings:
+@dataclass(frozen=True, kw_only=True)
+class Settings(LearnerSettings):
     repeats: int = 10
     training_steps: tuple[int, ...] = (1_000, 4_000, 15_000, 50_000)
-    rank: int = 15
-    history_length: int = 2
-    test_length: int = 2
-    max_strings: int = 1_100  # room for every history and test of two steps
     agent_steps: int = 1_500
     evaluation_steps: int = 1_000
 
@@ -32,14 +33,7 @@ def measure(settings: Settings, repeat: Repeat) -> Iterator[Row]:
     layout_seed, data_seed, agent_seed, test_seed, seed = repeat.seeds(5)
     env = gym.make("psr_gym/Torus-v0", layout_seed=layout_seed)
     unlimited = gym.make("psr_gym/Torus-v0", layout_seed=layout_seed, max_episode_steps=-1)
-    learners = paper_learners(
-        seed,
-        rank=settings.rank,
-        history_length=settings.history_length,
-        test_length=settings.test_length,
-        max_histories=settings.max_strings,
-        max_tests=settings.max_strings,
-    )
+    learners = paper_learners(seed, **settings.learner)
 
     def total_reward(seen: gym.Env, agent: FittedQ | None) -> float:
         return evaluate(seen, agent, 1, test_seed, max_steps=settings.evaluation_steps).mean
@@ -65,7 +59,7 @@ def measure(settings: Settings, repeat: Repeat) -> Iterator[Row]:
 STUDY = Study(
     "Torus: planning",
     Settings(),
-    Settings(repeats=2, training_steps=(1_000, 5_000), max_strings=300),
+    Settings(repeats=2, training_steps=(1_000, 4_000)),
     measure,
     [
         Panel("training_steps", "total_reward", log_x=True),

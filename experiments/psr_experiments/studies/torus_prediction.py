@@ -2,35 +2,34 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
 
 import gymnasium as gym
 
-from psr_experiments.studies.comparison import DEFAULT, Truth, default_model, paper_learners
+from psr_experiments.studies.comparison import (
+    DEFAULT,
+    LearnerSettings,
+    Truth,
+    default_model,
+    paper_learners,
+)
 from psr_experiments.studies.harness import Repeat, Row, Study
 from psr_experiments.studies.plots import Panel
 from psr_gym.data.collection import collect
 from psr_gym.data.episodes import Episodes
 
 
-@dataclass(frozen=True)
-class Settings:
+@dataclass(frozen=True, kw_only=True)
+class Settings(LearnerSettings):
     repeats: int = 5
     trajectories: tuple[int, ...] = (500, 2_000, 6_000, 20_000)
     colours: tuple[int, ...] = (4, 20)
     actions: int = 8
-    rank: int = 15
     history_length: int = 3
-    test_length: int = 2
     max_histories: int = 1_500
     max_tests: int = 800
+    smoothing: float | None = 0
     test_trajectories: int = 5_000
     test_steps: int = 4
-
-    @property
-    def learner(self) -> dict[str, Any]:
-        names = ("rank", "history_length", "test_length", "max_histories", "max_tests")
-        return {name: getattr(self, name) for name in names} | {"smoothing": 0}
 
 
 def explore(settings: Settings, colours: int, repeat: Repeat) -> tuple[Episodes, Truth, int]:
@@ -64,7 +63,13 @@ def measure(settings: Settings, repeat: Repeat) -> Iterator[Row]:
 STUDY = Study(
     "Torus: prediction",
     Settings(),
-    Settings(2, (500, 2_000), max_histories=400, max_tests=300, test_trajectories=500),
+    Settings(
+        repeats=2,
+        trajectories=(500, 2_000),
+        max_histories=400,
+        max_tests=300,
+        test_trajectories=500,
+    ),
     measure,
     [
         Panel("trajectories", y, f"{colours} colours", f"colours == {colours}", log_x=True)
