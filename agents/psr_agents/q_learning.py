@@ -1,9 +1,11 @@
 """Q-learning of a network on a tracker's features, from stored episodes."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from psr_agents.descent import Descent
-from psr_agents.q_network import QNetwork, activations
+from psr_agents.q_network import Layer, QNetwork, activations, standardised
 from psr_gym.data.episodes import Episodes
 from psr_gym.data.spaces import Layout
 from psr_gym.jit import kernel
@@ -17,44 +19,58 @@ _DECAY_PASSES = 6.0
 _AVERAGED_BATCHES = 200
 
 
+class _Scales(NamedTuple):
+    """The network sees (features - centre) / spread, and learns (value - level) / unit."""
+
+    centre: np.ndarray
+    spread: np.ndarray
+    level: float
+    unit: float
+
+
 class QLearning:
     """Keeps one network in training while the data grow and the tracker changes.
 
     It takes a chunk of episodes at a time: their features, then targets from the averaged
     network, then one shuffled pass of descent.
-    Each `fit` must be given the episodes of the previous one first, and unchanged.
     """
+
+    _features: "_Features"
+    _descent: Descent
+    _scales: _Scales
 
     def __init__(self, discount: float, rng: np.random.Generator) -> None:
         self.discount, self._rng = discount, rng
-        self._features = _Features(None)
+        self._deviation = 0.0
 
     def fit(self, tracker: Tracker, episodes: Episodes, n_samples: int) -> QNetwork:
-        """Train on `n_samples` more steps drawn from the episodes, and return a new agent."""
+        """Train on `n_samples` more steps drawn from the episodes, and return a new agent.
+
+        The episodes of the previous call must come first, unchanged.
+        """
         chunks = self._chunks(tracker, episodes)
         self._adapt(tracker, episodes, chunks[0])
+        centre, spread, level, unit = self._scales
         batch = 128 if episodes.n_steps < 100_000 else 256
         # Weights fade over a fixed number of passes, so more data bring less shrinkage.
         decay = batch / (_DECAY_PASSES * (episodes.n_steps + 20_000))
         while n_samples > 0:
             chunks = chunks or self._chunks(tracker, episodes)
             numbers = chunks.pop()
-            chunk, inputs = episodes[numbers], self._features.of(episodes, numbers)
-            before = chunk.step_positions
-            inputs -= self._centre
-            inputs /= self._spread
-            values = activations(self._descent.q_layers(), inputs)[-1] * self._unit + self._level
+            chunk = episodes[numbers]
+            inputs = standardised(self._features.of(episodes, numbers), centre, spread)
+            values = activations(self._descent.q_layers(), inputs)[-1] * unit + level
             returns = lambda_returns(chunk, values, self.discount, _TRACE)
-            targets = ((returns - self._level) / self._unit).astype(np.float32)
+            targets, before = ((returns - level) / unit).astype(np.float32), chunk.step_positions
             order = self._rng.permutation(chunk.n_steps)[:n_samples]
             for steps in np.array_split(order, -(-len(order) // batch)):
                 taken = inputs[before[steps]], chunk.action_indices[steps], targets[steps]
                 self._descent.step(*taken, decay, 1 / _AVERAGED_BATCHES)
             n_samples -= chunk.n_steps
         *hidden, (weights, biases) = self._descent.q_layers()
-        layers = [*hidden, (weights * self._unit, biases * self._unit + self._level)]
+        layers = [*hidden, (weights * unit, biases * unit + level)]
         layouts = Layout(tracker.feature_space), tracker.action_layout
-        return QNetwork(*layouts, self._centre, self._spread, layers)
+        return QNetwork(*layouts, centre, spread, layers)
 
     def _chunks(self, tracker: Tracker, episodes: Episodes) -> list[np.ndarray]:
         """The episodes' numbers, dealt at random into groups of about equal size."""
@@ -63,34 +79,23 @@ class QLearning:
         return np.array_split(self._rng.permutation(len(episodes)), min(n_chunks, len(episodes)))
 
     def _adapt(self, tracker: Tracker, episodes: Episodes, numbers: np.ndarray) -> None:
-        """Standardise inputs and values for this tracker and data, keeping what was learned."""
-        earlier = self._features.of(episodes, numbers) if self._features.tracker else None
-        if tracker is not self._features.tracker:
+        """Fit the scales to this tracker and some episodes, keeping what was learned."""
+        earlier = self._features.of(episodes, numbers) if hasattr(self, "_descent") else None
+        if earlier is None or tracker is not self._features.tracker:
             self._features = _Features(tracker)
         features, n_actions = self._features.of(episodes, numbers), tracker.action_layout.n
-        centre, spread = _standardisation(features, *tracker.bounds())
         nothing = np.zeros((len(features), n_actions), np.float32)
         returns = lambda_returns(episodes[numbers], nothing, self.discount, 1.0)
-        level, unit = float(returns.mean()), float(returns.std()) or 1.0
-        descent = Descent([len(centre), *_HIDDEN], n_actions, self._rng)
+        # A policy that seldom fails has nearly constant returns, but failing matters no less.
+        self._deviation = max(self._deviation, float(returns.std()))
+        input_scales = _input_scales(features, *tracker.bounds())
+        scales = _Scales(*input_scales, float(returns.mean()), self._deviation or 1.0)
+        descent = Descent([features.shape[1], *_HIDDEN], n_actions, self._rng)
         if earlier is not None:
-            # A policy that seldom fails has nearly constant returns; failing matters no less.
-            unit = max(unit, self._unit)
-            (weights, biases), *middle, (last_weights, last_biases) = self._descent.averaged
-            n_same = _same_leading_columns(earlier, features)
-            new = (features[:, n_same:] - centre[n_same:]) / spread[n_same:]
-            old = (earlier[:, n_same:] - self._centre[n_same:]) / self._spread[n_same:]
-            mapped, offsets = _regression(new, old @ weights[n_same:])
-            kept = weights[:n_same] / self._spread[:n_same, None]
-            first = (
-                np.vstack([kept * spread[:n_same, None], mapped]),
-                biases + offsets + (centre[:n_same] - self._centre[:n_same]) @ kept,
-            )
-            shift = (np.arange(n_actions + 1) == n_actions) * (self._level - level)
-            last = last_weights * self._unit / unit, (last_biases * self._unit + shift) / unit
-            descent.assign([first, *middle, last])
-        self._descent = descent
-        self._centre, self._spread, self._level, self._unit = centre, spread, level, unit
+            first, *middle, last = self._descent.averaged
+            first = _carried_inputs(first, earlier, self._scales, features, scales)
+            descent.assign([first, *middle, _carried_outputs(last, self._scales, scales)])
+        self._descent, self._scales = descent, scales
 
 
 class _Features:
@@ -113,7 +118,7 @@ class _Features:
         return np.concatenate([(fresh if n in fresh else self._kept)[n] for n in numbers.tolist()])
 
 
-def _standardisation(
+def _input_scales(
     features: np.ndarray, low: np.ndarray, high: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """Flags and probabilities stay as they are: scaling up the rare ones would amplify noise."""
@@ -126,17 +131,35 @@ def _standardisation(
     return centre, spread
 
 
-def _same_leading_columns(first: np.ndarray, second: np.ndarray) -> int:
-    width = min(first.shape[1], second.shape[1])
-    return int(np.argmin([*(first[:, :width] == second[:, :width]).all(axis=0), False]))
+def _carried_inputs(
+    layer: Layer, earlier: np.ndarray, old: _Scales, features: np.ndarray, new: _Scales
+) -> Layer:
+    """A first layer that makes of `features` nearly what `layer` made of `earlier`.
 
+    Leading features that are the same keep their weights. The rest get theirs by ridge regression.
+    """
+    weights, biases = layer
+    width = min(earlier.shape[1], features.shape[1])
+    n_same = np.argmin([*(earlier[:, :width] == features[:, :width]).all(axis=0), False])
+    same, rest = slice(n_same), slice(n_same, None)
+    # A feature that hardly varied before has untrained weights, which must not be blown up.
+    kept = weights[same] / np.maximum(old.spread[same], new.spread[same] / 4)[:, None]
+    biases = biases + (new.centre[same] - old.centre[same]) @ kept
 
-def _regression(inputs: np.ndarray, outputs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The weights and offsets of a ridge regression."""
+    wanted = standardised(earlier[:, rest], old.centre[rest], old.spread[rest]) @ weights[rest]
+    inputs = standardised(features[:, rest], new.centre[rest], new.spread[rest]).astype(float)
     means = inputs.mean(axis=0)
-    centred = (inputs - means).astype(float)
-    weights = np.linalg.solve(centred.T @ centred + np.eye(len(means)), centred.T @ outputs)
-    return weights, outputs.mean(axis=0) - means @ weights
+    inputs -= means
+    fitted = np.linalg.solve(inputs.T @ inputs + np.eye(len(means)), inputs.T @ wanted)
+    weights = np.vstack([kept * new.spread[same, None], fitted])
+    return weights, biases + wanted.mean(axis=0) - means @ fitted
+
+
+def _carried_outputs(layer: Layer, old: _Scales, new: _Scales) -> Layer:
+    """A last layer that gives the same values on the new scale."""
+    weights, biases = (array * (old.unit / new.unit) for array in layer)
+    biases[-1] += (old.level - new.level) / new.unit
+    return weights, biases
 
 
 def lambda_returns(

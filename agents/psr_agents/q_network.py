@@ -8,12 +8,14 @@ from psr_agents.agent import Agent
 from psr_gym.data.spaces import ActionLayout, Layout
 from psr_gym.storage import Record
 
+_OUTLIER = 20
+
 Layer = tuple[np.ndarray, np.ndarray]
 """Weights of shape (inputs, outputs), and biases."""
 
 
 class QNetwork(Agent, stored_as="Q-network"):
-    """A perceptron with rectified hidden layers, from `(features - centre) / spread` to values."""
+    """A perceptron with rectified hidden layers, from standardised features to values."""
 
     def __init__(
         self,
@@ -41,11 +43,18 @@ class QNetwork(Agent, stored_as="Q-network"):
             raise ValueError("the network's weights are not finite, or do not fit its spaces")
 
     def q_values(self, observation: np.ndarray) -> np.ndarray:
-        return activations(self.layers, (observation - self.centre) / self.spread)[-1]
+        return activations(self.layers, standardised(observation, self.centre, self.spread))[-1]
 
     def to_record(self) -> Record:
         names = ("observation_layout", "action_layout", "centre", "spread", "layers")
         return {name: getattr(self, name) for name in names}
+
+
+def standardised(features: np.ndarray, centre: np.ndarray, spread: np.ndarray) -> np.ndarray:
+    """With outliers cut off, since a network extrapolates them into absurd values."""
+    inputs = features - centre
+    inputs /= spread
+    return np.maximum(np.minimum(inputs, _OUTLIER, out=inputs), -_OUTLIER, out=inputs)
 
 
 def activations(layers: Sequence[Layer], inputs: np.ndarray) -> list[np.ndarray]:
