@@ -184,4 +184,7 @@ def _say(lines: Iterable[str]) -> None:
     from psr_experiments.log_summary import printable
     from psr_experiments.terminal import console
 
-    console().print("\n".join(map(printable, lines)), soft_wrap=True)
+    screen, text = console(), "\n".join(map(printable, lines))
+    screen.print(
+        text.encode(screen.encoding, "backslashreplace").decode(screen.encoding), soft_wrap=True
+    )

@@ -51,8 +51,10 @@ def describe_log(episodes: Episodes) -> Iterator[str]:
     log, seen = episodes.origin["log"], episodes.observation_layout
     columns, steps = log["columns"], f"{episodes.n_steps:,} steps"
     yield f"Read {log['file']}: {steps} in {_count(len(episodes), 'episode')}."
-    if not log["has_header"]:
+    if log["header_line"] == 0:
         yield _entry("header", "none, so columns go by their numbers")
+    elif log["header_line"] not in (None, 1):
+        yield _entry("header", f"on line {log['header_line']}; the lines above it are a title")
     sides = [role for role in ("observation", "next_observation") if columns[role]]
     if sides or columns["reward"]:
         yield from _components(sides[0] if sides else "next_observation", seen)

@@ -1,5 +1,7 @@
 """What the cells of a log's column mean: labels, numbers, flags or times."""
 
+import re
+import warnings
 from functools import cached_property
 from typing import Any, NoReturn
 
@@ -7,9 +9,10 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
+from pandas.tseries.api import guess_datetime_format
 
 from psr_gym.data.labels import NUMBER, label_value
-from psr_gym.data.tables import Table
+from psr_gym.data.tables import Table, trimmed
 
 _FLAGS = {"true": True, "yes": True, "false": False, "no": False, 1: True, 0: False}
 _THOUSANDS = r"^[+-]?[1-9]\d{0,2},\d{3}$"
@@ -55,8 +58,10 @@ class Column:
         """The cells as floats, with NaN for one that is not a finite number."""
         cells = self._cells
         if self._is_text and not _castable(cells):
-            numeric = pc.match_substring_regex(cells, f"^({NUMBER.pattern})$")
-            cells = pc.if_else(numeric, pc.replace_substring(cells, ",", "."), "nan")
+            codes, texts = self._encoded
+            numeric = pc.match_substring_regex(texts, f"^({NUMBER.pattern})$")
+            texts = pc.if_else(numeric, pc.replace_substring(texts, ",", "."), "nan")
+            cells = texts.cast(pa.float64()).take(codes)
         elif pa.types.is_temporal(cells.type):
             return np.full(len(cells), np.nan)
         values = cells.cast(pa.float64(), safe=False).to_numpy()
@@ -81,22 +86,20 @@ class Column:
         return np.array(flags)[codes]
 
     def times(self) -> np.ndarray:
-        """Values that sort as the cells do: numbers, ISO dates, or times of day."""
+        """Values that sort as the cells do: numbers, dates, or times of day."""
         if not self._is_text:
             return self._cells.to_numpy()
         if not np.isnan(self.values[0]):
             huge = np.abs(self.numbers()).max() >= _EXACT and _castable(self._cells, pa.int64())
             return self._cells.cast(pa.int64()).to_numpy() if huge else self.values
-        text = self._cells.to_pandas()
-        if pd.isna(pd.to_datetime(text[0], format="ISO8601", errors="coerce")):
-            times = pd.to_timedelta(text, errors="coerce")
-        else:
-            times = pd.to_datetime(text, format="ISO8601", utc=True, errors="coerce").dt.tz_convert(
-                None
-            )
-        if times.isna().any():
-            self.refuse(times.isna(), "is not a number, a date as 2024-12-31 or a time as 23:59:00")
-        return times.to_numpy()
+        readings = _time_readings(self._cells.to_pandas())
+        complete = [times for times in readings if not np.isnat(times).any()]
+        if not complete:
+            wrong = min(map(np.isnat, readings), key=np.sum)
+            self.refuse(wrong, "is not a number, a date as 2024-12-31 or a time as 23:59:00")
+        if len(complete) > 1 and np.ptp(np.argsort(complete, kind="stable"), axis=0).any():
+            self.refuse(complete[0] != complete[1], "may be day or month first; write 2024-12-31")
+        return complete[0]
 
     def groups(self, ranked: bool = False) -> np.ndarray:
         """A code for each cell. Codes follow first appearance, or if `ranked`, the cells' order."""
@@ -113,8 +116,11 @@ class Column:
 
     @cached_property
     def is_numeric(self) -> bool:
-        """Whether it holds numbers, but for a few stray cells. `007` is a code, not a number."""
-        if pa.types.is_boolean(self._cells.type) or np.isnan(self.values).mean() > 0.1:
+        """Whether most of its distinct cells are numbers. `007` is a code, not a number."""
+        if pa.types.is_boolean(self._cells.type):
+            return False
+        stray = np.isnan(self.values)
+        if stray.any() and 2 * len(pd.unique(self.groups()[stray])) >= self.n_distinct:
             return False
         if self.has_fractions or not self._is_text:
             return True
@@ -122,7 +128,7 @@ class Column:
 
     @property
     def has_fractions(self) -> bool:
-        return bool((self.values % 1 > 0).any())
+        return bool((np.floor(self.values) < self.values).any())
 
     def labels(self) -> tuple[np.ndarray, list]:
         """A code for each cell, and the sorted labels: all numbers, all booleans, or all text."""
@@ -135,6 +141,20 @@ class Column:
             labels = texts
         numbers = {label: number for number, label in enumerate(sorted(set(labels)))}
         return np.array([numbers[label] for label in labels], np.int32)[codes], list(numbers)
+
+
+def _time_readings(text: pd.Series) -> list[np.ndarray]:
+    """The times under each format that the first cell may have, with NaT where one fails."""
+    formats: set[Any] = {"ISO8601"}
+    if pd.isna(pd.to_datetime(text[0], format="ISO8601", errors="coerce")):
+        with warnings.catch_warnings(action="ignore"):  # of the order that did not fit
+            formats = {guess_datetime_format(text[0], day_first) for day_first in (False, True)}
+        formats = {form for form in formats if form and not re.match("%Y.%d", form)}
+    if not formats:
+        seconds = text.str.replace(r"^(\d+:\d\d)$", r"\1:00", regex=True)
+        return [pd.to_timedelta(seconds, errors="coerce").to_numpy()]
+    dates = (pd.to_datetime(text, format=form, utc=True, errors="coerce") for form in formats)
+    return [times.dt.tz_convert(None).to_numpy() for times in dates]
 
 
 def _is_text(kind: pa.DataType) -> bool:
@@ -151,7 +171,7 @@ def _castable(cells: Any, kind: pa.DataType | None = None) -> bool:
 
 
 def _comparable(cells: pa.ChunkedArray, name: str) -> pa.ChunkedArray:
-    """Typed cells, as a text file would give them: no categories, no padding, no float32 dust."""
+    """Cells without categories, float32's rounding, or differences that the eye cannot see."""
     if pa.types.is_dictionary(cells.type):
         cells = cells.cast(cells.type.value_type)
     kind = cells.type
@@ -160,4 +180,8 @@ def _comparable(cells: pa.ChunkedArray, name: str) -> pa.ChunkedArray:
     simple = (pa.types.is_integer, pa.types.is_float64, pa.types.is_boolean, pa.types.is_temporal)
     if any(test(kind) for test in simple):
         return cells
-    return pc.utf8_trim_whitespace(cells if _is_text(kind) else cells.cast(pa.large_string()))
+    cells = cells if _is_text(kind) else cells.cast(pa.large_string())
+    if not pc.all(pc.string_is_ascii(cells)).as_py():
+        cells = pc.replace_substring(cells, "\N{NO-BREAK SPACE}", " ")
+        cells = pc.replace_substring_regex(cells, r"^\x{2212}(\d)", r"-\1")  # A typeset minus
+    return trimmed(cells)

@@ -215,7 +215,10 @@ class Codec(Storable, stored_as="codec"):
         )
         starts = range(0, len(episodes.observation_rows) + 1, _CHUNK)
         chunks = ([column[start : start + _CHUNK] for column in columns] for start in starts)
-        return np.concatenate([self._fields(*chunk) for chunk in chunks])
+        fields = np.concatenate([self._fields(*chunk) for chunk in chunks])
+        if "log" in episodes.origin and episodes.action_masks is None and len(self.masks) > 1:
+            fields[:, 3] = UNSEEN  # A log holds no masks, which is not the same as allowing all.
+        return fields
 
     def _fields(
         self,

@@ -53,7 +53,7 @@ def to_minari(episodes: Episodes, dataset_id: str, **metadata: Any) -> Any:
         buffers.append(
             EpisodeBuffer(
                 observations=episode.observations,
-                actions=episode.actions,  # type: ignore[arg-type]
+                actions=episode.actions,
                 rewards=episode.rewards.tolist(),
                 terminations=(last & episode.terminated).tolist(),
                 truncations=(last & (not episode.terminated)).tolist(),

@@ -76,11 +76,11 @@ def labelled(layout: Layout, component: int, values: np.ndarray) -> np.ndarray:
 
 
 class LabelError(ValueError):
-    """A label that a model has no number for. `wrong` flags the rows that hold one."""
+    """A label that a model has no number for. `row` is the first that holds it."""
 
-    def __init__(self, message: str, wrong: np.ndarray) -> None:
+    def __init__(self, message: str, row: int = 0) -> None:
         super().__init__(message)
-        self.wrong = wrong
+        self.row = row
 
 
 def renumbered(rows: np.ndarray, source: Layout, target: Layout) -> tuple[np.ndarray, Layout]:
@@ -102,9 +102,9 @@ def renumbered(rows: np.ndarray, source: Layout, target: Layout) -> tuple[np.nda
         numbers = _numbers(given, own, start, size)
         new = [label for label, number in zip(given, numbers, strict=True) if number is None]
         if new and (own is None or what == "action"):
-            wrong = codes == numbers.index(None)
+            row = int(np.argmax(codes == numbers.index(None)))
             problem = f"has the {what} {new[0]!r:.60}, which the model does not know"
-            raise LabelError(f"column {source.names[origin]!r} {problem}", wrong)
+            raise LabelError(f"column {source.names[origin]!r} {problem}", row)
         fresh = iter(range(start + size, start + size + len(new)))
         result[:, component] = np.array([next(fresh) if n is None else n for n in numbers])[codes]
         if new:

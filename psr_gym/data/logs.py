@@ -87,7 +87,7 @@ def open_log(
     if like is not None and not hasattr(like, "observation_layout"):
         raise ValueError(f"like must be a model or episodes, not {type(like).__name__}")
     earlier = getattr(like, "origin", {}).get("log", {})
-    wanted = earlier.get("columns", {}) | {r: c for r, c in wanted.items() if c is not None}
+    wanted = _inherited(earlier) | {role: c for role, c in wanted.items() if c is not None}
     header = earlier.get("header") if header is None else header
     name = os.fspath(source) if isinstance(source, str | os.PathLike) else None
     try:
@@ -100,11 +100,21 @@ def open_log(
     log.episodes.origin["log"] = {
         "file": name and Path(name).name,
         "header": header,
-        "has_header": table.names is not None,
+        "header_line": table.header_line,
         "columns": {role: [name for name, _ in found[role]] for role in ROLES},
         "unused": [table.name(index) for index in range(table.width) if index not in used],
     }
     return log
+
+
+def _inherited(log: dict[str, Any]) -> dict[str, Any]:
+    """The columns of an earlier log. Those that only arrange the rows may be new in this one."""
+    unused = {plain(name) for name in log.get("unused", ())}
+    return {
+        role: names
+        for role, names in log.get("columns", {}).items()
+        if names or role in unused or role not in ("episode", "terminated", "truncated", "order")
+    }
 
 
 def _find(table: Table, wanted: dict[str, Any]) -> dict[str, Found]:
@@ -155,7 +165,7 @@ def _read(table: Table, found: dict[str, Found], like: Any) -> Log:
             values, seen = renumbered(values, seen, like.observation_layout)
             actions, acted = renumbered(actions, acted, like.action_layout)[0], like.action_layout
         except LabelError as error:
-            raise ValueError(f"{table.place(error.wrong.argmax() % n_rows)}: {error}") from error
+            raise ValueError(f"{table.place(error.row % n_rows)}: {error}") from error
 
     ends = np.cumsum(lengths)
     if before and after:
@@ -170,10 +180,11 @@ def _read(table: Table, found: dict[str, Found], like: Any) -> Log:
     # An episode has one position more than steps: its last, or without `observation`, its first.
     extra = ends if before else ends - lengths
     filler = values[n_rows + rows[ends - 1]] if before and after else seen.starts
+    values = values[rows]
     episodes = Episodes(
         seen,
         acted,
-        np.insert(values[rows], extra, filler, axis=0),
+        np.insert(values, extra, filler, axis=0),
         acted.indices(actions)[rows],
         rewards[rows],
         lengths,

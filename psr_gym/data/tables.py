@@ -6,6 +6,7 @@ import os
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import reduce
 from itertools import islice
@@ -39,6 +40,7 @@ class Table:
     Attributes:
         names: The header, or None if there is none.
         place: Where a row stands in its source, for messages.
+        header_line: In a text file, the line of the header, or 0.
     """
 
     names: list[str] | None
@@ -46,6 +48,7 @@ class Table:
     cells: Callable[[int], pa.ChunkedArray]
     place: Callable[[int], str]
     separator: str | None = None
+    header_line: int | None = None
 
     def find(self, wanted: Any) -> list[tuple[str, int]]:
         """The name and index of each column in a name, a number, a range, or a list of them."""
@@ -84,6 +87,12 @@ def plain(name: str) -> str:
     return re.sub(r"[\s_-]+", "_", name.strip().casefold())
 
 
+def trimmed(cells: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Text without the spaces around it. Chunks that have none are not copied."""
+    pairs = ((chunk, pc.utf8_trim_whitespace(chunk)) for chunk in cells.chunks)
+    return pa.chunked_array([old if new.equals(old) else new for old, new in pairs], cells.type)
+
+
 def open_table(source: Any, expected: Sequence[Any], header: bool | None) -> Table:
     """The table in a DataFrame or a file. The `expected` columns help to find a text's header."""
     if isinstance(source, pd.DataFrame):
@@ -96,7 +105,7 @@ def open_table(source: Any, expected: Sequence[Any], header: bool | None) -> Tab
         if data.startswith(b"PAR1"):
             return _parquet_table(parquet.ParquetFile(pa.BufferReader(data)))
         data = (UnicodeDammit(data, user_encodings=_ENCODINGS).unicode_markup or "").encode()
-        return _text_table(data, {plain(name) for name in _names(expected)}, header)
+        return _text_table(data, _names(expected), header)
     except (OSError, csv.Error, pa.ArrowException) as error:
         cause = getattr(error, "strerror", None) or str(error).splitlines()[0]
         raise ValueError(f"the log cannot be read: {cause}") from error
@@ -110,8 +119,7 @@ def _parts(wanted: Any) -> list:
 
 def _names(wanted: Any) -> list[str]:
     if isinstance(wanted, str | int | np.integer):
-        names = {str(wanted), *str(wanted).split(",")}
-        return [name for name in names if not all(map(_RANGE.fullmatch, name.split(",")))]
+        return [str(wanted), *str(wanted).split(",")]
     return [name for part in _parts(wanted) for name in _names(part)]
 
 
@@ -157,11 +165,19 @@ def _records(data: bytes, separator: str, strict: bool = False) -> Iterator[tupl
         raise ValueError(f"line {line}: a quote is left open or misplaced ({error})") from error
 
 
-def _text_table(data: bytes, expected: set[str], header: bool | None) -> Table:
+def _sample(data: bytes, separator: str) -> Records:
+    """The first rows, as far as they can be read with a separator that may be the wrong one."""
+    sample: Records = []
+    with suppress(ValueError):
+        sample.extend(islice(_records(data, separator), _SAMPLE_ROWS))
+    return sample
+
+
+def _text_table(data: bytes, expected: list[str], header: bool | None) -> Table:
     if b"\0" in data:
         raise ValueError("the log is not CSV, TSV or Parquet; save it as one of these")
-    samples = {mark: list(islice(_records(data, mark), _SAMPLE_ROWS)) for mark in _SEPARATORS}
-    if not all(samples.values()):
+    samples = {mark: sample for mark in _SEPARATORS if (sample := _sample(data, mark))}
+    if not samples:
         raise ValueError("the log is empty")
     starts = {mark: _start(sample, expected) for mark, sample in samples.items()}
     separator = max(starts, key=lambda mark: starts[mark][0])
@@ -171,8 +187,6 @@ def _text_table(data: bytes, expected: set[str], header: bool | None) -> Table:
         header = n_named > 0 or _has_header(sample[top:])
     names = sample[top][1] if header else None
     width, first = len(sample[top][1]), top + 1 if header else 0
-    if first == len(sample):
-        raise ValueError("the log has a header but no rows")
 
     def rows(strict: bool = False) -> Iterator[tuple[int, list[str]]]:
         return islice(_records(data, separator, strict), first, None)
@@ -185,8 +199,10 @@ def _text_table(data: bytes, expected: set[str], header: bool | None) -> Table:
             if len(cells) != width:
                 raise ValueError(f"line {line} has {len(cells)} cells, but the log has {width}")
 
+    if (first_row := next(rows(), None)) is None:
+        raise ValueError("the log has a header but no rows")
     try:
-        columns = _parse(data, separator, width, skipped_lines=sample[first][0] - 1)
+        columns = _parse(data, separator, width, skipped_lines=first_row[0] - 1)
     except pa.ArrowInvalid:
         require_shape()
         raise
@@ -197,21 +213,25 @@ def _text_table(data: bytes, expected: set[str], header: bool | None) -> Table:
         again = pc.index(reduce(pc.and_, map(pc.equal, columns, names)), True).as_py()
         if again >= 0:
             raise ValueError(f"{place(again)} repeats the header")
-    return Table(names, width, columns.__getitem__, place, separator)
+    return Table(
+        names, width, columns.__getitem__, place, separator, sample[top][0] if header else 0
+    )
 
 
-def _start(sample: Records, expected: set[str]) -> tuple[tuple[int, int], int]:
+def _start(sample: Records, expected: list[str]) -> tuple[tuple[int, int], int]:
     """How well a separator fits, and the first row below any title.
 
     That is the row that names the most expected columns, or else the first of the usual width.
     """
     widths = [len(cells) for _, cells in sample]
-    named = [len(expected & {plain(cell) for cell in cells}) for _, cells in sample]
+    names = {plain(name) for name in expected if not _RANGE.fullmatch(name)}
+    named = [len(names & {plain(cell) for cell in cells}) for _, cells in sample]
     usual = Counter(reversed(widths)).most_common(1)[0][0]
     full = [len(cells) == usual and sum(map(bool, cells)) >= min(usual, 2) for _, cells in sample]
-    # A cell further down may happen to equal a name, and must not hide the rows above it.
     top = int(np.argmax(full))
-    eligible = named if max(named) > 1 else named[: top + 1]
+    # A log that is read by number may have no header, and a cell that happens to equal a name.
+    by_number = max(named) < 2 and any(map(_RANGE.fullmatch, expected))
+    eligible = named[: top + 1] if by_number else named
     top = max(range(len(eligible)), key=lambda at: (named[at], full[at])) if any(eligible) else top
     fitting = widths[top:].count(widths[top]) if widths[top] > 1 or named[top] else 0
     return (named[top], fitting), top
@@ -250,9 +270,6 @@ def _parse(data: bytes, separator: str, width: int, skipped_lines: int) -> list[
         ),
         arrow_csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
     )
-    columns = table.columns
-    del table
-    for index in range(width):  # One at a time, so that there is never a second whole copy.
-        columns[index] = pc.utf8_trim_whitespace(columns[index])
+    columns = [trimmed(cells) for cells in table.columns]
     filled = reduce(pc.or_, (pc.not_equal(cells, "") for cells in columns))
     return columns if pc.all(filled).as_py() else [cells.filter(filled) for cells in columns]

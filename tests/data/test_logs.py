@@ -59,6 +59,7 @@ def test_each_row_is_a_step_of_its_episode(read):
         CLEAN.replace("\n", "\r\n"),
         CLEAN.replace("\n", "\r"),
         CLEAN.rstrip(),
+        CLEAN.replace("-", "\N{MINUS SIGN}").replace("left,2", "left\N{NO-BREAK SPACE},2"),
         CLEAN.replace("observation,action", " Observation ,ACTION"),
         CLEAN.replace("false", "0").replace("true", "1.0"),
         CLEAN.replace("false", "No").replace("true", "TRUE"),
@@ -126,6 +127,7 @@ def test_a_log_without_observations_observes_its_reward(read):
 
 
 def test_one_column_is_enough(read):
+    assert read("My diary\nobservation\nsun\nrain\n").n_steps == 2
     episodes = read("observation\n1,5\n2,25\n")
     assert episodes.observation_rows[:2, 0].tolist() == [1.5, 2.25]
     assert episodes.action_space == spaces.Discrete(1)
@@ -138,6 +140,10 @@ def test_one_column_is_enough(read):
         ["10", "9", "100"],
         ["1700000000000000002", "1700000000000000001", "1700000000000000003"],
         ["2024-01-10", "2024-01-09T23:00:00", "2024-01-10T01:00:00+00:30"],
+        ["01.04.2024", "14.03.2024", "02.01.2025"],
+        ["4/1/2024 9:00", "3/14/2024 10:00", "1/2/2025 8:00"],
+        ["1 Apr 2024", "14 Mar 2024", "2 Jan 2025"],
+        ["10:00", "9:59", "10:01"],
         ["10:00:00", "9:59:59", "10:00:01"],
     ],
 )
@@ -196,8 +202,9 @@ def test_numbers_are_labels_unless_fractional_or_too_many():
         ('reward,note\n1,"open\n2,x\n', {}, "line 2: a quote"),
         (CLEAN + CLEAN, {}, "line 6 repeats the header"),
         ('action,reward\na,"1,234"\nb,5\n', {}, "line 2.*thousands"),
-        ("observation\n" + "0.5\n" * 20 + "n/a\n", {}, "line 22.*'n/a'.*labels"),
-        ("order,reward\n01/02/2024,1\n", {}, "line 2, column 'order'"),
+        ("observation\n" + "0.5\n1.5\n" + "n/a\n" * 9, {}, "line 4.*'n/a'.*labels"),
+        ("order,reward\n01/02/2024,1\n02/01/2024,1\n", {}, "line 2, column 'order'.*day or month"),
+        ("order,reward\n2024-01-01,1\nsoon,1\n", {}, "line 3, column 'order'"),
         ("reward,reward\n1,2\n", {}, "2 columns are named"),
         ("x,y\n1,2\n", {}, "say which columns"),
         ("reward\n", {}, "no rows"),
@@ -255,6 +262,11 @@ def test_a_new_observation_is_unlikely_but_possible(columns):
     frame["x"] = "0 new"
     assert -30 < model.score(read_log(frame, **options)) < -5
     assert model.score(read_log(frame, like=model)) == model.score(read_log(frame, **options))
+
+
+def test_a_second_log_may_bring_episodes_that_the_first_had_not(echo_model):
+    frame = echo_log("abc")[0].assign(episode=[1, 1, 2])
+    assert read_log(frame, like=echo_model).lengths.tolist() == [2, 1]
 
 
 def test_a_new_action_is_refused(echo_model):
