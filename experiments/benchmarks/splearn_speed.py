@@ -3,15 +3,18 @@
 The peer needs NumPy 1, so it runs in a virtual environment that this script makes. Both learn
 from every substring of hidden Markov sequences (the peer's "factor" version). Either may predict
 a zero, so the predictions of each are mixed with the symbols' frequencies at its best weight.
+
+The peer is handed symbols that are already numbered, and so is `fit_sequences`. "With encoding"
+times `fit` instead, which also finds and numbers the observations of Gymnasium episodes.
 """
 
 import argparse
 import subprocess
 import sys
 import tempfile
-import time
 import venv
 from pathlib import Path
+from timeit import timeit
 
 import numpy as np
 from gymnasium import spaces
@@ -94,13 +97,13 @@ def compare(python: Path, folder: Path, case: tuple[int, int, int], n_words: int
         rank, length, length, max_histories=everything, max_tests=everything, smoothing=0
     )
     learner.set_params(random_state=0).fit(training[:50])  # loads the compiled kernels
-    began = time.perf_counter()
-    learner.fit(training)
-    seconds = time.perf_counter() - began
+    whole = timeit(lambda: learner.fit(training), number=1)
     model = learner.model_
+    numbered = model.codec.encode(training)
+    learning = timeit(lambda: learner.fit_sequences(numbered, model.codec), number=1)
     likelihoods = model.outcome_likelihoods(model.codec.encode(episodes(test, n_symbols)))
     losses = f"{peer_log_loss(peer, test):.4f} | {smoothed_log_loss(likelihoods, test):.4f}"
-    times = f"{peer['seconds']:.2f} s | {seconds:.3f} s | {peer['seconds'] / seconds:.1f}"
+    times = f"{peer['seconds']:.2f} s | {peer['seconds'] / learning:.1f} | {peer['seconds'] / whole:.1f}"
     return f"| {rank} | {n_symbols} | {length} | {training.n_steps:,} | {times} | {losses} |"
 
 
@@ -115,7 +118,7 @@ def main() -> None:
         install = [python, "-m", "pip", "install", "--quiet", "scikit-splearn==1.2.1", "numpy<2"]
         subprocess.run(install, check=True, stdout=sys.stderr)
         print(
-            "| Rank | Symbols | Length | Steps | scikit-splearn | psr-gym | Times faster "
+            "| Rank | Symbols | Length | Steps | scikit-splearn | Times faster | With encoding "
             "| Its log-loss | Our log-loss |\n" + "|---" * 9 + "|"
         )
         for n_words in sizes:

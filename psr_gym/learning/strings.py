@@ -91,14 +91,15 @@ class Strings:
         for depth in range(longest):
             if depth:
                 starts, nodes = starts[nodes > 0], nodes[nodes > 0] - 1
-            keys = nodes * width + text[starts + depth] % width
-            distinct, counts = np.unique(keys, return_counts=True)
-            fits = np.flatnonzero(distinct % width < (symbols.n_pairs if depth else len(symbols)))
-            kept = fits[np.argsort(-counts[fits], kind="stable")[:size]]
-            numbers = _blank_table(len(level), symbols).reshape(-1)
-            numbers[distinct[kept]] = np.arange(1, len(kept) + 1)
-            nodes = numbers[keys].astype(np.int64)
-            level = [(*level[key // width], key % width) for key in distinct[kept].tolist()]
+            numbers, following = _blank_table(len(level), symbols), text[starts + depth]
+            keys = nodes * width + np.where(following < 0, width - 1, following)
+            counts = np.bincount(keys, minlength=numbers.size)
+            counts.reshape(-1, width)[:, symbols.n_pairs if depth else -1 :] = 0
+            seen = np.flatnonzero(counts)
+            kept = seen[np.argsort(-counts[seen], kind="stable")[:size]]
+            numbers.flat[kept] = np.arange(1, len(kept) + 1)
+            nodes = numbers.take(keys).astype(np.int64)
+            level = [(*level[key // width], key % width) for key in kept.tolist()]
             found += zip(level, counts[kept].tolist(), strict=True)
         found.sort(key=lambda item: -item[1])
         return cls(symbols, (string for string, _ in found[:size]))
@@ -141,7 +142,7 @@ class Strings:
 
 
 def _blank_table(n_strings: int, symbols: Symbols) -> np.ndarray:
-    checks.allocation("the index of histories or tests", n_strings, len(symbols), item_bytes=4)
+    checks.allocation("the index of histories or tests", n_strings, len(symbols), item_bytes=12)
     return np.zeros((n_strings, len(symbols) + 1), np.int32)
 
 
