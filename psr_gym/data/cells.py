@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from pandas.tseries.api import guess_datetime_format
 
 from psr_gym.data.labels import NUMBER, label_value
-from psr_gym.data.tables import Table, trimmed
+from psr_gym.data.tables import Table, trimmed, value_type
 
 _FLAGS = {"true": True, "yes": True, "false": False, "no": False, 1: True, 0: False}
 _THOUSANDS = r"^[+-]?[1-9]\d{0,2},\d{3}$"
@@ -172,11 +172,10 @@ def _castable(cells: Any, kind: pa.DataType | None = None) -> bool:
 
 def _comparable(cells: pa.ChunkedArray, name: str) -> pa.ChunkedArray:
     """Cells without categories, float32's rounding, or differences that the eye cannot see."""
-    if pa.types.is_dictionary(cells.type):
-        cells = cells.cast(cells.type.value_type)
-    kind = cells.type
+    kind = value_type(cells)
     if pa.types.is_nested(kind) or isinstance(kind, pa.BaseExtensionType):
         raise ValueError(f"column {name!r} holds {kind}; give each number or label its own column")
+    cells = cells.cast(kind)
     simple = (pa.types.is_integer, pa.types.is_float64, pa.types.is_boolean, pa.types.is_temporal)
     if any(test(kind) for test in simple):
         return cells

@@ -87,6 +87,11 @@ def plain(name: str) -> str:
     return re.sub(r"[\s_-]+", "_", name.strip().casefold())
 
 
+def value_type(cells: pa.ChunkedArray) -> pa.DataType:
+    """The type of the cells, also where they are stored as categories."""
+    return cells.type.value_type if pa.types.is_dictionary(cells.type) else cells.type
+
+
 def trimmed(cells: pa.ChunkedArray) -> pa.ChunkedArray:
     """Text without the spaces around it. Chunks that have none are not copied."""
     pairs = ((chunk, pc.utf8_trim_whitespace(chunk)) for chunk in cells.chunks)
@@ -129,10 +134,12 @@ def _frame_table(frame: pd.DataFrame) -> Table:
     columns += [frame.index.get_level_values(name) for name in levels]
 
     def cells(index: int) -> pa.ChunkedArray:
-        try:
-            return pa.table([pa.array(columns[index], from_pandas=True)], ["cells"])[0]
-        except (pa.ArrowException, OverflowError):  # Python objects of mixed types
-            return pa.table([pa.array(columns[index].astype("string"))], ["cells"])[0]
+        # Mixed objects, intervals and periods are read as the text that a CSV file would hold.
+        with suppress(pa.ArrowException, OverflowError):
+            typed = pa.table([pa.array(columns[index], from_pandas=True)], ["cells"])[0]
+            if not isinstance(value_type(typed), pa.BaseExtensionType):
+                return typed
+        return pa.table([pa.array(columns[index].astype("string"))], ["cells"])[0]
 
     def place(row: int) -> str:
         return f"row {row + 1:,} (index {frame.index[row]})"

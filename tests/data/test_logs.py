@@ -218,6 +218,13 @@ def test_a_fault_is_named_with_its_place(read, content, options, message):
         read(content, **options)
 
 
+def test_binned_and_mixed_columns_of_a_frame_are_labels():
+    frame = pd.DataFrame({"observation": pd.cut([2, 1], [0, 1, 2]), "action": [1, "a"]})
+    episodes = read_log(frame)
+    assert episodes.observation_layout.labels == [["(0, 1]", "(1, 2]"]]
+    assert episodes.action_layout.labels == [["1", "a"]]
+
+
 def test_a_frame_names_the_row_of_a_gap():
     with pytest.raises(ValueError, match=r"row 2 \(index 20\), column 'reward'"):
         read_log(pd.DataFrame({"reward": [1, None]}, index=[10, 20]))
