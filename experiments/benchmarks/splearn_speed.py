@@ -103,7 +103,8 @@ def compare(python: Path, folder: Path, case: tuple[int, int, int], n_words: int
     learning = timeit(lambda: learner.fit_sequences(numbered, model.codec), number=1)
     likelihoods = model.outcome_likelihoods(model.codec.encode(episodes(test, n_symbols)))
     losses = f"{peer_log_loss(peer, test):.4f} | {smoothed_log_loss(likelihoods, test):.4f}"
-    times = f"{peer['seconds']:.2f} s | {peer['seconds'] / learning:.1f} | {peer['seconds'] / whole:.1f}"
+    slow = peer["seconds"]
+    times = f"{slow:.2f} s | {slow / learning:.1f} | {slow / whole:.1f}"
     return f"| {rank} | {n_symbols} | {length} | {training.n_steps:,} | {times} | {losses} |"
 
 
