@@ -69,16 +69,20 @@ class Trace:
         return _cluster(*(np.ascontiguousarray(end[tests].T) for end in (self.low, self.high)))
 
     def entropy(self, tests: np.ndarray) -> float:
-        """Eq. 4, in nats: E = -sum over ao of 1/r sum over s, s' of T log T, with T(s, ao, s')
-        the share of the steps from state s with the pair ao that led to s', and r states."""
+        """Eq. 4, in nats: E = -sum over ao of 1/r sum over s, s' of T log T.
+
+        T(s, ao, s') is the share of the steps from state s with the pair ao that led to s', and
+        r is the number of states from which that pair occurred.
+        """
         states = self.states(tests)
         before, pairs, after = self.moves
         n_states = states.max(initial=0) + 1
         keys = (pairs * n_states + states[before]) * n_states + states[after]
         keys, counts = np.unique(keys, return_counts=True)
-        rows = np.unique(keys // n_states, return_inverse=True)[1]
+        row_keys, rows = np.unique(keys // n_states, return_inverse=True)
+        _, tables, n_rows = np.unique(row_keys // n_states, return_inverse=True, return_counts=True)
         shares = counts / np.bincount(rows, counts)[rows]
-        return float(shares @ np.log(1 / shares) / n_states)
+        return float(shares @ (np.log(1 / shares) / n_rows[tables[rows]]))
 
 
 def _wilson_intervals(

@@ -86,6 +86,7 @@ class Simulator:
         keys = tests.parents[1:] * width + tests.last[1:]
         extends = np.zeros((codec.n_inputs, len(tests)), bool)
         extends[actions, tests.parents[1:]] = True
+        unfinished = extends.sum(axis=0) > 0
 
         def run(copies: Copies, passed: np.ndarray, counts: np.ndarray) -> None:
             for action in np.flatnonzero(extends[:, np.unique(passed)].any(axis=1)):
@@ -101,7 +102,6 @@ class Simulator:
                 going_on = ~ended[matched] & unfinished[places + 1]
                 run(moved.keep(matched[going_on]), places[going_on] + 1, counts)
 
-        unfinished = extends.any(axis=0)
         shares = np.ones((len(tests), len(states)), np.float32)
         for batch, copies in self.copies(states, rollouts):
             counts = np.zeros((len(states[batch]), len(tests)), np.int64)

@@ -35,7 +35,8 @@ def minimise(model: PSR, keep_rewards: bool = True) -> PSR:
 
 
 def _reachable_part(model: PSR) -> PSR:
-    kept, expand = _pivots(_closure(model.start_states[:-1], model.operators, _successors))
+    starts = np.vstack([model.initial_state, model.opening_states])
+    kept, expand = _pivots(_closure(starts, model.operators, _successors))
     if len(kept) == model.rank:
         return model
     if not np.allclose(model.resting_state[kept] @ expand, model.resting_state):
@@ -77,7 +78,7 @@ def _closure(seeds: np.ndarray, operators: Operators, images: Images) -> np.ndar
     size = operators.rank
     basis = np.zeros((0, size))
     waiting = seeds / np.abs(seeds).max(axis=1, keepdims=True).clip(1e-300)
-    while len(basis) < size:
+    while True:
         for _ in range(2):  # The second pass removes the rounding of the first.
             waiting = waiting - waiting @ basis.T @ basis
         _, strengths, directions = np.linalg.svd(waiting, full_matrices=False)
@@ -86,11 +87,14 @@ def _closure(seeds: np.ndarray, operators: Operators, images: Images) -> np.ndar
         # Weak directions wait, since their rounding errors would pass for new directions.
         fresh = directions[strengths > max(strengths[0] / 100, _TOLERANCE)]
         basis = np.vstack([basis, fresh])
-        waiting = strengths[:, None] * directions
+        if len(basis) >= size:
+            break
+        parts = [strengths[:, None] * directions]
         for image in images(operators, fresh):
-            waiting = np.vstack([waiting, image])
-            if len(waiting) > 4 * size:
-                waiting = np.linalg.qr(waiting, mode="r")
+            parts.append(image)
+            if len(parts) * len(fresh) > 4 * size:
+                parts = [np.linalg.qr(np.vstack(parts), mode="r")]
+        waiting = np.vstack(parts)
     return basis
 
 

@@ -60,7 +60,7 @@ class Pair:
         if not episodes.observed.all():
             raise ValueError("align needs episodes in which every observation is recorded")
         rows, before = episodes.observation_rows.copy(), episodes.step_positions
-        rows[np.ix_(before, self.first)] = rows[np.ix_(before + 1, self.first)]
+        rows[before[:, None], self.first] = rows[before[:, None] + 1, self.first]
         return replace(episodes, observation_rows=rows)
 
     def predict_first(self, model: PSR, episodes: Episodes) -> tuple[np.ndarray, np.ndarray]:

@@ -3,6 +3,7 @@ import itertools
 import gymnasium as gym
 import numpy as np
 import pytest
+import scipy.stats
 from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.base import clone
@@ -63,8 +64,8 @@ def test_entropy_is_zero_for_core_tests_and_positive_once_two_states_merge(ring,
     entropy = entropy_of(ring, source)
     assert entropy(CORE_TESTS) == 0
     # Cells 0 and 1 merge. Cell 0 has 2/3 of their visits, and they lead to different states.
-    expected = -(np.log(2 / 3) * 2 / 3 + np.log(1 / 3) / 3) / 2
-    assert entropy(CORE_TESTS[:1]) == pytest.approx(expected, abs=0.03)
+    expected = -(np.log(2 / 3) * 2 / 3 + np.log(1 / 3) / 3)
+    assert entropy(CORE_TESTS[:1]) == pytest.approx(expected, abs=0.05)
 
 
 @pytest.mark.parametrize("rollouts", [False, True])
@@ -97,8 +98,8 @@ def test_entropy_is_equation_4(steps):
     trace = Trace.of(Sequences(actions, outcomes, 3, 3), np.arange(len(states)), states[None] / 2)
     counts = np.zeros((3, 3, 3, 3))
     np.add.at(counts, (actions[1:], outcomes[1:], states[:-1], states[1:]), 1)
-    rows = [row[row > 0] / row.sum() for row in counts.reshape(-1, 3) if row.any()]
-    expected = sum(-row @ np.log(row) for row in rows) / len(set(states))
+    tables = [table[table.any(axis=1)] for table in counts.reshape(9, 3, 3) if table.any()]
+    expected = sum(scipy.stats.entropy(table, axis=1).mean() for table in tables)
     assert trace.entropy(np.array([0])) == pytest.approx(expected)
 
 

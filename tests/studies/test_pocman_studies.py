@@ -37,14 +37,14 @@ def test_every_search_starts_alike_and_never_raises_its_own_cost():
     table = pd.DataFrame(pocman.measure_rounds(settings, Repeat(0, 0)))
     searches = table[table.method != "default learner"]
     assert searches[searches["round"] == 0].one_step_error.nunique() == 1
-    costs = searches[["entropy", "largest_singular_value", "held_out_loss"]].sum(axis=1)
+    costs = searches.filter(regex="entropy|singular|held_out").sum(axis=1)
     changes = costs.groupby(searches.method).diff().dropna()
     assert changes.max() <= 0 > changes.min()
     assert np.isfinite(table[[*HORIZONS, "log_loss"]]).all(axis=None)
 
 
 def test_each_size_uses_its_own_entropy_threshold():
-    settings = replace(pocman.TESTS.quick, sizes=((20, 0.0), (30, 100.0)), **TINY)
+    settings = replace(pocman.TESTS.quick, sizes=((20, 0.0), (30, 1e6)), **TINY)
     table = pd.DataFrame(pocman.measure_tests(replace(settings, iterations=10), Repeat(0, 0)))
     entropy = table.pivot(index="tests", columns="method", values="entropy")
     assert (entropy["entropy-based"] < entropy["initial"]).tolist() == [True, False]

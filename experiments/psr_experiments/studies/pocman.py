@@ -118,8 +118,8 @@ class Trial:
 
 
 def measure_rounds(settings: Settings, repeat: Repeat) -> Iterator[Row]:
-    costs = {ENTROPY: "entropy", BOUND: "largest_singular_value", LOGGED: "entropy"}
-    costs[LIKELIHOOD] = "held_out_loss"
+    costs = {ENTROPY: "entropy", BOUND: "largest_singular_value"}
+    costs |= {LOGGED: "logged_entropy", LIKELIHOOD: "held_out_loss"}
     trial = Trial(settings, repeat, list(costs))
     for method, column in costs.items():
         for number, entry in enumerate(trial.search(method, *settings.sizes[0])):
@@ -168,7 +168,10 @@ ROUNDS = Study(
     _ROUNDS,
     _quick(_ROUNDS),
     measure_rounds,
-    [Panel("round", y) for y in (*_MEASURES, "entropy", "largest_singular_value")],
+    [
+        Panel("round", y)
+        for y in (*_MEASURES, "entropy", "largest_singular_value", "logged_entropy")
+    ],
 )
 TESTS = Study(
     "PocMan: basis selection by number of tests",
