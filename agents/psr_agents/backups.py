@@ -11,7 +11,7 @@ from psr_gym.model.psr import PSR
 _MAX_HORIZON = 200
 _HORIZONS = 5
 _TOLERANCE = 1e-5
-_UNLIKELY = 3e-3
+_UNLIKELY = 1e-2
 _SWEEPS = 3
 
 
@@ -130,7 +130,7 @@ def _successors(
         for entry in block:
             largest = max(largest, abs(state[entry]))
         for entry in block:
-            if abs(state[entry]) > 1e-3 * largest:
+            if abs(state[entry]) > 5e-3 * largest:
                 entries.append(entry)
                 values.append(state[entry] / largest)
         offsets[row + 1] = len(entries)
@@ -148,6 +148,7 @@ def _best_columns(
 ) -> np.ndarray:
     """For each sparse row, the column with the largest product that its mask allows."""
     best, products = np.zeros(len(masks), np.int64), np.empty(columns.shape[1], np.float32)
+    bits = products.view(np.int32)
     for row in range(len(masks)):
         mask = np.uint64(masks[row])
         for column in range(len(products)):
@@ -156,5 +157,10 @@ def _best_columns(
             entry, value = np.uint64(entries[index]), values[index]
             for column in range(len(products)):
                 products[column] += value * columns[entry, column]
-        best[row] = products.argmax()
+        # An argmax as a maximum of integers that sort like the products, since that vectorises.
+        top = np.int64(-(2**63))
+        for column in range(len(bits)):
+            key = np.int64(bits[column])
+            top = max(top, (key ^ (key >> 32 & 0x7FFFFFFF)) << 32 | column)
+        best[row] = top & 0xFFFFFFFF
     return best

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from statistics import fmean
 from typing import Any, NamedTuple
 
 import gymnasium as gym
@@ -70,7 +71,7 @@ def train(
     return explores, and the other challenges it now and then. Ctrl-C returns the best so far.
 
     Args:
-        discount: What the agents plan with. They are compared by their undiscounted returns.
+        discount: What the agents plan with.
         progress: Called now and then with the number of steps taken.
     """
     checks.whole_number("steps", steps, MIN_STEPS, MAX_STEPS)
@@ -85,7 +86,7 @@ def train(
         if not trials:
             raise
         interrupted = True
-    curve = [CurvePoint(t.steps, t.mean, t.discounted_mean, t.name) for t in trials]
+    curve = [CurvePoint(t.steps, fmean(t.returns), fmean(t.discounted), t.name) for t in trials]
     return Training(*_ranked(trials)[0].policy, curve, practice.episodes, interrupted)
 
 
@@ -129,7 +130,7 @@ def _ranked(trials: list[Trial]) -> list[Trial]:
     def merit(trial: Trial) -> tuple[float, int]:
         later = sum(other.steps > trial.steps for other in trials if other.name == trial.name)
         doubt = (later > 0) * 2 + (trial.name != PLANNING)
-        return trial.mean - doubt * noise, trial.steps
+        return trial.score - doubt * noise, trial.steps
 
     noise = float(np.median([trial.error for trial in trials[-4:]]))
     return sorted(trials, key=merit, reverse=True)

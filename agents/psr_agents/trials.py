@@ -31,31 +31,32 @@ class Policy(NamedTuple):
 
 @dataclass
 class Trial:
-    """A policy and what it has earned."""
+    """A policy and what it has earned in each episode.
+
+    Its `scores` discount over ten times the planning horizon. They tell a long life from a short
+    one, which the planning discount may not, and a quick success from a slow one.
+    """
 
     name: str
     policy: Policy
     steps: int = 0
     returns: list[float] = field(default_factory=list)
     discounted: list[float] = field(default_factory=list)
+    scores: list[float] = field(default_factory=list)
     reward_noise: float = 0.0
 
     @property
-    def mean(self) -> float:
-        return float(np.mean(self.returns))
-
-    @property
-    def discounted_mean(self) -> float:
-        return float(np.mean(self.discounted))
+    def score(self) -> float:
+        return float(np.mean(self.scores))
 
     @property
     def error(self) -> float:
-        """The standard error of `mean`. With few episodes, that of independent rewards."""
-        spread = np.std(self.returns, ddof=1) if len(self.returns) > 2 else self.reward_noise
-        return float(spread / math.sqrt(len(self.returns)))
+        """The standard error of `score`. With few episodes, that of independent rewards."""
+        spread = np.std(self.scores, ddof=1) if len(self.scores) > 2 else self.reward_noise
+        return float(spread / math.sqrt(len(self.scores)))
 
     def beats(self, other: "Trial") -> bool:
-        return self.mean - other.mean > math.hypot(self.error, other.error)
+        return self.score - other.score > math.hypot(self.error, other.error)
 
 
 def sometimes_random(
@@ -110,7 +111,9 @@ class Practice:
         played = played[: max(whole, 1)]
         trial.returns += played.returns().tolist()
         trial.discounted += played.returns(self._discount).tolist()
-        trial.reward_noise = float(played.rewards.std() * math.sqrt(played.lengths.mean()))
+        trial.scores += played.returns(0.9 + self._discount / 10).tolist()
+        counted = min(played.lengths.mean(), 5 / max(1 - self._discount, 1e-6))
+        trial.reward_noise = float(played.rewards.std() * math.sqrt(counted))
         trial.steps = trial.steps or self.steps
 
     def _play(self, policy: Policy, choose: Any, steps: int, longest: int | None) -> Episodes:

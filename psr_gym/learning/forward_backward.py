@@ -159,18 +159,18 @@ def merge_losses(
 ) -> np.ndarray:
     """The log-likelihood lost by merging each pair of states, to be added to its transpose.
 
-    Merging i and j at one position alone multiplies the likelihood by
-    1 + (p_j a_i - p_i a_j)(b_j - b_i) / sum(a b), where a is the belief before the position's
-    outcome, b the likelihood of that outcome and all later ones, and p the pair's shares of
-    `occupancy`. That is 1 for states with the same past, and for states with the same future.
+    A position's likelihood is sum(a e b), where a is the belief before its outcome, e the chance
+    of that outcome and b that of all later ones. Merging i and j at that position alone replaces
+    their two terms by (a_i + a_j) e b, with e and b averaged by `occupancy`. That changes nothing
+    if the states differ only in their past, only in their emissions, or only in their future.
     """
-    transitions, emissions, starts, blocks = factors
+    transitions, emissions, _, blocks = factors
     n_states = len(occupancy)
     beliefs, arriving = _room_for(factors, bounds), transitions.transpose(0, 2, 1).copy()
     offsets, states, weights, _ = beliefs
     losses, ratios = np.zeros((n_states, n_states)), np.ones((n_states, n_states))
     uses = np.zeros(n_states, np.int64)
-    past, future, earlier, portion = np.empty((4, n_states), np.float32)
+    past, emitted, future, earlier, posterior, counted = np.empty((6, n_states), np.float32)
     for sequence in range(len(bounds) - 1):
         start, end = bounds[sequence], bounds[sequence + 1]
         _forward(factors, actions[start:end], outcomes[start:end], beliefs)
@@ -180,28 +180,33 @@ def merge_losses(
             first, stop = np.uint64(blocks[outcome, 0]), np.uint64(blocks[outcome, 1])
             for state in range(first, stop):
                 past[state] = _ZERO
-                future[state] *= emissions[action, outcome, state]
+                emitted[state] = emissions[action, outcome, state]
             for entry in range(offsets[at - start - 1], offsets[at - start]):
                 source, weight = states[entry], weights[entry]
                 for state in range(first, stop):
                     past[state] += weight * transitions[action, source, state]
             total, mass, reach = _ZERO, _ZERO, _ZERO
             for state in range(first, stop):
-                total += past[state] * future[state]
+                total += past[state] * emitted[state] * future[state]
                 mass += past[state]
-                reach += future[state]
+                reach += emitted[state] * future[state]
             for state in range(first, stop):
                 future[state] /= total
-                notable = past[state] * max(1 / mass, future[state]) > _NOTABLE
-                portion[state] = 0.5 if notable else 1.0
+                posterior[state] = past[state] * emitted[state] * future[state]
+                counted[state] = 0
             for one in range(first, stop):
-                if portion[one] < 1:
+                if max(past[one] / mass, posterior[one]) > _NOTABLE:
+                    counted[one] = 1
                     for other in range(first, stop):
-                        excess = occupancy[other] * past[one] - occupancy[one] * past[other]
-                        change = excess * (future[other] - future[one])
-                        ratio = max(1 + change / (occupancy[one] + occupancy[other]), 1e-6)
-                        # A pair of notable states is met twice.
-                        ratios[one, other] *= 1.0 if portion[other] < 1 and other < one else ratio
+                        share = occupancy[other] / (occupancy[one] + occupancy[other])
+                        merged = (
+                            (past[one] + past[other])
+                            * (emitted[one] + share * (emitted[other] - emitted[one]))
+                            * (future[one] + share * (future[other] - future[one]))
+                        )
+                        ratio = np.float32(1) - posterior[one] - posterior[other] + merged
+                        ratio = min(max(ratio, np.float32(1e-6)), np.float32(1e6))
+                        ratios[one, other] *= np.float32(1) if counted[other] else ratio
                     uses[one] += 1
                     if uses[one] % 24 == 0:
                         for other in range(first, stop):
@@ -213,7 +218,7 @@ def merge_losses(
             for source in range(low, high):
                 earlier[source] = _ZERO
             for state in range(first, stop):
-                share = future[state] * total / reach
+                share = emitted[state] * future[state] * total / reach
                 if share > _NEGLIGIBLE * _NOTABLE:
                     for source in range(low, high):
                         earlier[source] += share * arriving[action, state, source]

@@ -75,14 +75,15 @@ class LikelihoodLearner(Learner):
             start = _best_start(search, codec, blocked)
         else:
             start = search.climb(earlier, 6, keep_last=True)
-        return search.polish(search.grow(start)).counts
+        # A warm start continues from before the refit, so that held-out data stays unseen.
+        self.counts_ = search.polish(search.grow(start)).counts
+        return self.counts_
 
     def refit(self, counts: Counts, sequences: Sequences) -> PSR:
         """The selected model after it has seen all the sequences."""
         corpus = Corpus(sequences)
         for _ in range(2):
             counts, _ = corpus.expectation(counts)
-        self.counts_ = counts
         return replace(counts.model(), smoothing=min(0.5 / sequences.n_steps, 1e-3))
 
 
@@ -95,7 +96,8 @@ def _best_start(search: Search, codec: Codec, blocked: bool) -> Candidate:
     sharp = starts.chain(search.training.sequences, codec, blocked)
     if blocked:
         return search.judge(sharp)
-    size, rivals = min(_SCATTERED_STATES, search.max_states), []
+    size = int(np.clip(np.sqrt(search.training.n_steps) / 5, 4, _SCATTERED_STATES))
+    size, rivals = min(size, search.max_states), []
     if sharp.n_states <= search.max_states:
         chains = search.best(search.judge(sharp), search.climb(starts.blurred(sharp), 4))
         rivals.append(search.grow(chains, until=size))

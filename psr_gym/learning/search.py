@@ -54,7 +54,7 @@ class Search:
 
     def climb(self, counts: Counts, iterations: int = _MAX_ITERATIONS, keep_last: bool = False) -> Candidate:
         """EM with momentum. Returns the iterate that held-out data liked best, or the last."""
-        allowance, gained_at = self.work + self.budget / 25, 0
+        began, gained_at = self.work, 0
         best = previous = None
         record = likelihood = -np.inf
         for iteration in range(iterations):
@@ -67,22 +67,24 @@ class Search:
             best = current if best is None or keep_last else self.best(best, current)
             if current.score > record + 1 / self.held_out.n_steps:
                 record, gained_at = current.score, iteration
-            stalled = iteration - gained_at >= _PATIENCE or self.work > allowance
-            if stalled and iteration + 1 >= _MIN_ITERATIONS:
+            # Cheap iterations are worth waiting out a plateau for; dear ones are not.
+            share = 1 / 150 if iteration - gained_at >= _PATIENCE else 1 / 25
+            if self.work - began > share * self.budget and iteration + 1 >= _MIN_ITERATIONS:
                 break
         assert best is not None
         if VERBOSE: print("   climb",counts.n_states,counts.prior,iteration,round(likelihood,4),round(best.score,4),round(self.work/1e9,2))
         return best
 
-    def grow(self, start: Candidate, until: int | None = None, patience: int = 2) -> Candidate:
-        """Split and merge in rounds, until `patience` rounds in a row gain nothing, or the model
-        has `until` states."""
+    def grow(self, start: Candidate, until: int | None = None) -> Candidate:
+        """Split and merge in rounds, until several in a row gain nothing, or the model has `until`
+        states."""
         best = current = start
         failures, keeps = 0, cycle((0.9, 0.99, 0.7))
-        while failures < patience and self.work < self.budget:
+        while self.work < self.budget * (1, 1, 0.4, 0.3, 0.2, 0)[failures]:
             if until is not None and current.counts.n_states >= until:
                 break
-            current = self.shrink(self.climb(self._split(current.counts, next(keeps)), keep_last=True))
+            doubled = self.climb(self._split(current.counts, next(keeps)), keep_last=True)
+            current = self.best(self.shrink(doubled), doubled)
             gained = self.merit(current) > self.merit(best) + 2 / self.held_out.n_steps
             failures = 0 if gained else failures + 1
             best = self.best(best, current)
