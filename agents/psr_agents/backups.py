@@ -109,10 +109,15 @@ def _mix(
     weights = operators.weights[action].astype(np.float32)
     for plan in range(len(follow)):
         for outcome in outcomes:
-            first, offset = np.uint64(operators.first[outcome]), np.uint64(operators.offsets[outcome])
+            first, offset = (
+                np.uint64(operators.first[outcome]),
+                np.uint64(operators.offsets[outcome]),
+            )
             followed = np.uint64(follow[plan, outcome])
             for column in range(np.uint64(operators.stop[outcome]) - first):
-                mixed[plan, first + column] += weights[offset + column] * vectors[followed, first + column]
+                mixed[plan, first + column] += (
+                    weights[offset + column] * vectors[followed, first + column]
+                )
     return mixed
 
 

@@ -10,7 +10,7 @@ from psr_gym.model.psr import PSR
 
 _EFFORT = 0.15
 _OPTIMISM = 1.0
-_CAUTION = -0.1
+_CAUTION = -0.02
 
 
 class ModelPlanning:

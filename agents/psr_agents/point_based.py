@@ -99,7 +99,12 @@ def _points(
     states = np.concatenate([chunk[1:] for _, chunk in model.filter_chunks(sequences)])
     before = np.flatnonzero(sequences.actions != OPENING) - 1
     states, taken = states[before], sequences.actions[before + 1]
-    tries = csr_array((np.ones(len(taken)), (taken, np.arange(len(taken)))), (codec.n_inputs, len(taken))) @ states
+    tries = (
+        csr_array(
+            (np.ones(len(taken)), (taken, np.arange(len(taken)))), (codec.n_inputs, len(taken))
+        )
+        @ states
+    )
     tries *= episodes.n_steps / len(taken)
 
     opened, events = sequences.actions[before] == OPENING, sequences.outcomes[before]
@@ -111,7 +116,9 @@ def _points(
 
     # States that round alike are one point, and the commoner ones are likelier to be kept.
     cells = np.round(states / np.ptp(model.state_bounds, axis=0).clip(1e-9) * 40)
-    _, first, repeats = np.unique(cells @ rng.random(model.rank), return_index=True, return_counts=True)
+    _, first, repeats = np.unique(
+        cells @ rng.random(model.rank), return_index=True, return_counts=True
+    )
     chosen = first[np.argsort(rng.exponential(size=len(first)) / repeats)[:count]]
     points, allowed = [model.resting_state, states[chosen]], [masks[:1] | True, masks[chosen]]
     if _is_belief(model):

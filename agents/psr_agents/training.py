@@ -127,6 +127,7 @@ def _play_rounds(
 def _ranked(trials: list[Trial]) -> list[Trial]:
     """Best first. Returns are noisy, and an agent that has seen more data is usually better, so
     each is ranked by its return less a margin of error for every round that it is old."""
+
     def merit(trial: Trial) -> tuple[float, int]:
         later = sum(other.steps > trial.steps for other in trials if other.name == trial.name)
         doubt = (later > 0) * 2 + (trial.name != PLANNING)

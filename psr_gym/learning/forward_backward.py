@@ -53,7 +53,9 @@ def _room_for(factors: Factors, bounds: np.ndarray) -> Beliefs:
 
 
 @kernel
-def _forward(factors: Factors, actions: np.ndarray, outcomes: np.ndarray, beliefs: Beliefs) -> float:
+def _forward(
+    factors: Factors, actions: np.ndarray, outcomes: np.ndarray, beliefs: Beliefs
+) -> float:
     """Fill `beliefs` for one sequence, and return its log-likelihood."""
     transitions, emissions, starts, blocks = factors
     offsets, states, weights, scales = beliefs
@@ -214,7 +216,10 @@ def merge_losses(
                             ratios[one, other] = 1.0
             low, high = np.uint64(0), np.uint64(n_states)
             if at > start + 1:
-                low, high = np.uint64(blocks[outcomes[at - 1], 0]), np.uint64(blocks[outcomes[at - 1], 1])
+                low, high = (
+                    np.uint64(blocks[outcomes[at - 1], 0]),
+                    np.uint64(blocks[outcomes[at - 1], 1]),
+                )
             for source in range(low, high):
                 earlier[source] = _ZERO
             for state in range(first, stop):

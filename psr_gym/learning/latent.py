@@ -113,7 +113,9 @@ class Counts:
         totals = self.emissions.sum(axis=1)[actions, states]
         strengths = _SHARING[:, None]
         odds = counts - left_out + strengths * shared[outcomes, states]
-        return _SHARING[np.argmax(np.log(odds.clip(1e-30) / (totals - left_out + strengths)) @ counts)]
+        return _SHARING[
+            np.argmax(np.log(odds.clip(1e-30) / (totals - left_out + strengths)) @ counts)
+        ]
 
     def _resemblance(self, emissions: np.ndarray) -> np.ndarray:
         """(openings, states): how well each state would explain what each opening shows."""

@@ -16,7 +16,7 @@ _MERGE_PENALTIES = (2, 2, 4, 8, 16, 32)
 _MIN_ITERATIONS, _MAX_ITERATIONS = 12, 150
 _FINAL_PRIORS = (Prior(1.0, 0.3), Prior(0.1, 0.3), Prior(0.1, 1.0), Prior(0.01, 0.3))
 _CAUTIOUS_PRIORS = (Prior(3.0), Prior(10.0), Prior(30.0))
-VERBOSE=False
+
 
 class Candidate(NamedTuple):
     counts: Counts
@@ -52,7 +52,9 @@ class Search:
     def best(self, *candidates: Candidate) -> Candidate:
         return max(candidates, key=self.merit)
 
-    def climb(self, counts: Counts, iterations: int = _MAX_ITERATIONS, keep_last: bool = False) -> Candidate:
+    def climb(
+        self, counts: Counts, iterations: int = _MAX_ITERATIONS, keep_last: bool = False
+    ) -> Candidate:
         """EM with momentum. Returns the iterate that held-out data liked best, or the last."""
         began, gained_at = self.work, 0
         best = previous = None
@@ -72,7 +74,6 @@ class Search:
             if self.work - began > share * self.budget and iteration + 1 >= _MIN_ITERATIONS:
                 break
         assert best is not None
-        if VERBOSE: print("   climb",counts.n_states,counts.prior,iteration,round(likelihood,4),round(best.score,4),round(self.work/1e9,2))
         return best
 
     def grow(self, start: Candidate, until: int | None = None) -> Candidate:

@@ -93,5 +93,7 @@ def carried_over(earlier: Counts, codec: Codec) -> Counts | None:
     np.add.at(
         counts.emissions, (slice(None), outcomes[known, None], states), earlier.emissions[:, known]
     )
-    np.add.at(counts.starts, (np.r_[openings, UNKNOWN_OPENING, MIDWAY][:, None], states), earlier.starts)
+    np.add.at(
+        counts.starts, (np.r_[openings, UNKNOWN_OPENING, MIDWAY][:, None], states), earlier.starts
+    )
     return counts
