@@ -7,9 +7,10 @@ __all__, __getattr__, __dir__ = lazy_exports(
     __name__,
     {
         "data.codec": ["Signals"],
-        "data.collection": ["collect", "collect_in_parallel"],
+        "data.collection": ["collect", "collect_in_parallel", "collect_shards"],
         "data.conversion": ["from_minari", "to_minari", "to_pandas"],
         "data.episodes": ["Episodes"],
+        "data.shards": ["Shards"],
         "data.logs": ["read_log"],
         "learning.denoised": ["DenoisedLearner"],
         "learning.spectral": ["SpectralLearner"],

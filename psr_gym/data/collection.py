@@ -1,10 +1,11 @@
 """Running a policy in an environment to gather episodes."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import closing
 from copy import deepcopy
 from functools import partial
-from typing import Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import gymnasium as gym
 import numpy as np
@@ -14,6 +15,10 @@ from psr_gym.data.episodes import Episodes
 from psr_gym.data.recording import Recorder
 from psr_gym.data.spaces import ActionLayout
 from psr_gym.data.vector_collection import CopyPolicy, collect_copies
+from psr_gym.storage import FilePath
+
+if TYPE_CHECKING:
+    from psr_gym.data.shards import Shards
 
 MAX_STEPS = 1_000_000_000
 
@@ -129,8 +134,50 @@ def collect_in_parallel(
         make_policy: Makes a shard's policy from a seed.
         shard_steps: The most steps in a shard. An episode that a shard ends in is truncated.
     """
+    tasks = _shard_tasks(make_env, steps, make_policy, seed, episode_steps, shard_steps)
+    return Episodes.concatenate(_in_processes(tasks, n_jobs))
+
+
+def collect_shards(
+    folder: FilePath,
+    make_env: str | Callable[[], gym.Env | gym.vector.VectorEnv],
+    steps: int,
+    make_policy: Callable[[int], Any] | None = None,
+    seed: int | None = None,
+    episode_steps: int | None = None,
+    n_jobs: int = -1,
+    shard_steps: int = 250_000,
+) -> "Shards":
+    """`collect_in_parallel`, where each worker writes its shards to `folder` and returns none."""
+    from psr_gym.data.shards import Shards, shard_path, unused_folder
+
+    tasks = _shard_tasks(make_env, steps, make_policy, seed, episode_steps, shard_steps)
+    folder = unused_folder(folder)
+    _in_processes(
+        [partial(_save, task, shard_path(folder, number)) for number, task in enumerate(tasks)],
+        n_jobs,
+    )
+    return Shards(folder)
+
+
+def _in_processes(tasks: Sequence[Callable[[], Any]], n_jobs: int) -> list[Any]:
     from joblib import Parallel, delayed
 
+    return Parallel(n_jobs)(delayed(task)() for task in tasks)
+
+
+def _save(task: Callable[[], Episodes], path: Path) -> None:
+    task().save(path)
+
+
+def _shard_tasks(
+    make_env: str | Callable[[], Any],
+    steps: int,
+    make_policy: Callable[[int], Any] | None,
+    seed: int | None,
+    episode_steps: int | None,
+    shard_steps: int,
+) -> list[Callable[[], Episodes]]:
     if isinstance(make_env, str):
         # Workers have not seen the caller's registrations, so they get the whole spec.
         with gym.make(make_env) as env:
@@ -140,11 +187,10 @@ def collect_in_parallel(
     steps, _ = _budget(steps, episode_steps)
     n_shards = -(-steps // checks.whole_number("shard_steps", shard_steps))
     seeds = split_seed(seed)[1].integers(2**31, size=(n_shards, 2)).tolist()
-    shards = Parallel(n_jobs)(
-        delayed(_shard)(make_env, (steps + number) // n_shards, make_policy, *pair, episode_steps)
+    return [
+        partial(_shard, make_env, (steps + number) // n_shards, make_policy, *pair, episode_steps)
         for number, pair in enumerate(seeds)
-    )
-    return Episodes.concatenate(shards)
+    ]
 
 
 def _shard(

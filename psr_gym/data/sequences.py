@@ -1,17 +1,24 @@
 """Episodes as integers: all that learners and kernels see."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
-from typing import Self
+from itertools import pairwise
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from psr_gym.data.episodes import ranges
 
+if TYPE_CHECKING:
+    from psr_gym.data.workers import Distributed
+
 OPENING = -1
 """The action at the first position of a sequence."""
 UNKNOWN_OPENING, MIDWAY = -2, -1
 """Openings without a number: a reset never seen, and a cut from the middle of an episode."""
+
+LONGEST_PIECE = 4_096
+"""Where long episodes are cut to bound memory, at the loss of one link in so many."""
 
 _MIN_PIECES = 25
 
@@ -47,20 +54,20 @@ class Sequences:
     def __len__(self) -> int:
         return len(self.starts)
 
-    def __getitem__(self, index: slice | np.ndarray) -> Self:
+    def __getitem__(self, index: slice | np.ndarray) -> "Sequences":
         positions = ranges(self.starts[index], self.lengths[index] + 1)
-        return replace(self, actions=self.actions[positions], outcomes=self.outcomes[positions])
+        return self._like(self.actions[positions], self.outcomes[positions])
 
-    def cut(self, longest: int) -> Self:
+    def cut(self, longest: int) -> "Sequences":
         """The same steps in pieces of at most `longest`. Later pieces open with `MIDWAY`."""
         n_cuts = (self.lengths - 1) // longest
         if not n_cuts.any():
             return self
         cuts = np.repeat(self.starts + 1, n_cuts) + longest * ranges(np.ones_like(n_cuts), n_cuts)
         actions = np.insert(self.actions, cuts, OPENING)
-        return replace(self, actions=actions, outcomes=np.insert(self.outcomes, cuts, MIDWAY))
+        return self._like(actions, np.insert(self.outcomes, cuts, MIDWAY))
 
-    def sample(self, steps: int) -> Self:
+    def sample(self, steps: int) -> "Sequences":
         """About `steps` steps, in pieces from all over the sequences; all, if there are fewer."""
         if self.n_steps <= steps:
             return self
@@ -68,7 +75,7 @@ class Sequences:
         drawn = np.random.default_rng(0).permutation(len(pieces))
         return pieces[np.sort(drawn[np.cumsum(pieces.lengths[drawn]) <= steps])]
 
-    def split(self) -> tuple[Self, Self]:
+    def split(self) -> tuple["Sequences", "Sequences"]:
         """Training and held-out parts: every fifth sequence, after a few long ones are cut up.
 
         With fewer than five pieces there is nothing to spare, and both parts are the whole.
@@ -76,3 +83,24 @@ class Sequences:
         pieces = self.cut(max(20, self.n_steps // _MIN_PIECES)) if len(self) < 10 else self
         held_out = np.arange(len(pieces)) % 5 == 4
         return (pieces[~held_out], pieces[held_out]) if held_out.any() else (self, self)
+
+    def runs(self, n_runs: int) -> list["Sequences"]:
+        """At most `n_runs` views of about equal size, which divide no sequence."""
+        bounds = np.r_[self.starts, len(self.actions)]
+        edges = np.unique(bounds[bounds.searchsorted(np.linspace(0, bounds[-1], n_runs + 1))])
+        return [self._like(self.actions[a:b], self.outcomes[a:b]) for a, b in pairwise(edges)]
+
+    def _like(self, actions: np.ndarray, outcomes: np.ndarray) -> "Sequences":
+        return Sequences(actions, outcomes, self.n_actions, self.n_outcomes)
+
+
+@dataclass(frozen=True, eq=False)
+class Sample(Sequences):
+    """Sequences in memory that stand for more in shards.
+
+    A learner makes its choices on these, and its statistics add up over `shards`. A part of a
+    sample is plain `Sequences`, so held-out data stays apart.
+    """
+
+    shards: "Distributed[Sequences]"
+    total_steps: int

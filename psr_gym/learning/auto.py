@@ -10,6 +10,7 @@ from psr_gym import checks
 from psr_gym.data.codec import Codec, Signals
 from psr_gym.data.episodes import Episodes
 from psr_gym.data.sequences import Sequences
+from psr_gym.data.shards import Shards
 from psr_gym.learning import starts
 from psr_gym.learning.base import Learner, best_smoothing
 from psr_gym.learning.denoised import DenoisedLearner
@@ -84,6 +85,6 @@ class AutoLearner(Learner):
             yield name, fit(training.sample(_TRIAL_STEPS)), fit
 
 
-def learn(episodes: Episodes, seed: int | None = None) -> PSR:
+def learn(episodes: Episodes | Shards, seed: int | None = None) -> PSR:
     """`AutoLearner`'s model. The same data and seed give the same model."""
     return AutoLearner(random_state=seed).fit(episodes).model_

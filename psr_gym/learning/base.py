@@ -1,15 +1,18 @@
 """What all learners share."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
+from psr_gym.data import shard_encoding
 from psr_gym.data.codec import Codec, Signals
 from psr_gym.data.episodes import Episodes
 from psr_gym.data.sequences import OPENING, Sequences
+from psr_gym.data.shards import Shards
 from psr_gym.model.psr import PSR
 
 
@@ -23,9 +26,14 @@ class Learner(BaseEstimator):
     default_signals: ClassVar[Signals] = Signals()
     signals: Signals | None
 
-    def fit(self, episodes: Episodes, y: Any = None) -> Self:
-        codec = Codec.fit(episodes, self.signals or self.default_signals)
-        model = self.fit_sequences(codec.encode(episodes), codec)
+    def fit(self, episodes: Episodes | Shards, y: Any = None) -> Self:
+        signals = self.signals or self.default_signals
+        if isinstance(episodes, Shards):
+            codec = shard_encoding.fit_codec(episodes, signals)
+            model = self.fit_sequences(shard_encoding.encode(episodes, codec), codec)
+        else:
+            codec, sequences = Codec.fit_encode(episodes, signals)
+            model = self.fit_sequences(sequences, codec)
         origin = episodes.origin | {"learner": type(self).__name__, "steps": episodes.n_steps}
         self.model_ = replace(model, origin=origin | {"episodes": len(episodes)} | model.origin)
         return self
@@ -34,10 +42,17 @@ class Learner(BaseEstimator):
         """The model of some sequences, which may be a part of what the codec was fitted on."""
         raise NotImplementedError
 
-    def score(self, episodes: Episodes, y: Any = None) -> float:
+    def score(self, episodes: Episodes | Shards, y: Any = None) -> float:
         """The mean log-likelihood of the steps' observations under `model_`."""
         check_is_fitted(self, "model_")
-        return self.model_.score(episodes)
+        if not isinstance(episodes, Shards):
+            return self.model_.score(episodes)
+        scores, steps = zip(*episodes.distributed().map(partial(_score, self.model_)), strict=True)
+        return float(np.average(scores, weights=steps))
+
+
+def _score(model: PSR, episodes: Episodes) -> tuple[float, int]:
+    return model.score(episodes), episodes.observed[episodes.step_positions + 1].sum()
 
 
 def best_smoothing(model: PSR, held_out: Sequences) -> tuple[float, float]:

@@ -1,16 +1,17 @@
 """How often each test was tried, and succeeded, after each history."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import reduce
+from functools import partial, reduce
 from operator import add
 from typing import Self
 
 import numpy as np
-from joblib import Parallel, delayed
 from scipy.sparse import csr_array
 
 from psr_gym import checks
-from psr_gym.data.sequences import Sequences
+from psr_gym.data import workers
+from psr_gym.data.sequences import Sample, Sequences
 from psr_gym.learning.strings import Strings
 from psr_gym.learning.tallying import tally
 from psr_gym.model.psr import PSR
@@ -56,13 +57,9 @@ class Counts:
 
     @classmethod
     def of(cls, sequences: Sequences, basis: Basis) -> Self:
-        text = basis.tests.symbols.text(sequences)
-        span = _SHARD + len(basis.histories.levels) + 1 + len(basis.tests.levels)
-        shards = [text[start : start + span] for start in range(0, len(text), _SHARD)]
-        workers = -1 if len(shards) > 1 else 1
-        parallel = Parallel(workers, prefer="threads", return_as="generator")
-        parts = (_SHARD, basis.histories, basis.tests, basis.windows)
-        return cls(basis, reduce(add, parallel(delayed(tally)(shard, *parts) for shard in shards)))
+        if isinstance(sequences, Sample):
+            return cls(basis, reduce(add, sequences.shards.map(partial(_table, basis))))
+        return cls(basis, reduce(add, workers.run(_tallies(basis, sequences))))
 
     @classmethod
     def expected(cls, model: PSR, basis: Basis) -> Self:
@@ -83,6 +80,18 @@ class Counts:
 
     def __add__(self, other: Self) -> Self:
         return replace(self, table=self.table + other.table)
+
+
+def _tallies(basis: Basis, sequences: Sequences) -> list[Callable[[], csr_array]]:
+    """A task for each stretch of the text. They overlap, so that no string is lost."""
+    text = basis.tests.symbols.text(sequences)
+    span = _SHARD + len(basis.histories.levels) + 1 + len(basis.tests.levels)
+    parts = (_SHARD, basis.histories, basis.tests, basis.windows)
+    return [partial(tally, text[at : at + span], *parts) for at in range(0, len(text), _SHARD)]
+
+
+def _table(basis: Basis, sequences: Sequences) -> csr_array:
+    return reduce(add, (task() for task in _tallies(basis, sequences)))
 
 
 def exact_entries(model: PSR, basis: Basis) -> np.ndarray:

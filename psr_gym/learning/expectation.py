@@ -1,21 +1,30 @@
 """The E-step over shards of sequences, whose statistics add up."""
 
 import math
-import os
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterable
+from copy import copy
 from dataclasses import replace
-from functools import cache, partial
-from typing import NamedTuple
+from functools import partial, reduce
+from typing import NamedTuple, Self, TypeVar
 
 import numpy as np
 
-from psr_gym.data.sequences import Sequences
+from psr_gym.data.sequences import LONGEST_PIECE, Sample, Sequences
+from psr_gym.data.workers import Distributed, on_threads
 from psr_gym.learning.forward_backward import Factors, expect, merge_losses
 from psr_gym.learning.latent import Counts
 
-_LONGEST_PIECE = 4_096
 _SHARD_STEPS = 500_000
-_MERGE_STEPS = 100_000
+
+Result = TypeVar("Result")
+
+
+class Run(NamedTuple):
+    """Consecutive sequences, as the kernels take them."""
+
+    actions: np.ndarray
+    outcomes: np.ndarray
+    bounds: np.ndarray
 
 
 class Statistics(NamedTuple):
@@ -27,24 +36,30 @@ class Statistics(NamedTuple):
 class Corpus:
     """Sequences prepared for many passes.
 
-    Long episodes are cut into pieces, which bounds memory and loses one link in 4,096. The shards
-    depend on the data alone, so the result is the same for any number of workers.
+    The shards depend on the data alone and add up in order, so the result is the same for any
+    number of workers. A corpus of up to a million steps in memory is passed over too quickly for
+    joblib, and stays on this process's threads.
 
     Attributes:
         work: A running estimate of the arithmetic done, in units of about a nanosecond.
     """
 
     def __init__(self, sequences: Sequences) -> None:
-        self.sequences = pieces = sequences.cut(_LONGEST_PIECE)
-        self.n_steps, self.work = pieces.n_steps, 0.0
-        bounds = np.r_[pieces.starts, len(pieces.actions)]
-        n_shards = 2 * math.ceil(self.n_steps / _SHARD_STEPS / 2) if self.n_steps > 2_000 else 1
-        edges = np.unique(bounds.searchsorted(np.linspace(0, bounds[-1], n_shards + 1)))
-        self._shards = [
-            (pieces.actions[run], pieces.outcomes[run], bounds[low : high + 1] - bounds[low])
-            for low, high in zip(edges[:-1], edges[1:], strict=True)
-            for run in [slice(bounds[low], bounds[high])]
-        ]
+        self.sequences, self.work = sequences.cut(LONGEST_PIECE), 0.0
+        self.n_steps = sequences.n_steps
+        self._shards: list[list[Run]] | Distributed[list[Run]]
+        if isinstance(sequences, Sample):
+            self.n_steps, self._shards = sequences.total_steps, sequences.shards.then(_runs)
+            return
+        self._shards = [[run] for run in _runs(self.sequences)]
+        if len(self._shards) > 2:
+            self._shards = Distributed(partial(list, shard) for shard in self._shards)
+
+    def fresh(self) -> Self:
+        """The same data, with a count of work of its own."""
+        other = copy(self)
+        other.work = 0.0
+        return other
 
     def expectation(self, model: Counts) -> tuple[Counts, float]:
         """The expected counts under a model, and its mean log-likelihood."""
@@ -61,28 +76,22 @@ class Corpus:
     def merge_losses(self, model: Counts) -> np.ndarray:
         """The log-likelihood lost by merging each pair of states."""
         factors, occupancy = model.factors, model.occupancy
-        losses = sum(self._map(lambda shard: merge_losses(factors, *shard, occupancy)))
+        losses = reduce(np.add, self._map(partial(_merge_losses, factors, occupancy)))
         self.work += self.n_steps * 10 * self._width(model)
         return losses + np.transpose(losses)
 
     def _pass(self, model: Counts, counting: bool) -> Statistics:
-        results = self._map(partial(_statistics, model.factors, counting))
-        log_likelihood, likely_states, counts = next(results)
-        for result in results:
-            log_likelihood += result.log_likelihood
-            likely_states += result.likely_states
-            for total, part in zip(counts[:3], result.counts[:3], strict=True):
-                total += part
+        total = reduce(_add, self._map(partial(_statistics, model.factors, counting)))
         width = self._width(model)
         self.work += (1 + counting) * (
-            self.n_steps * (20 + width / 2) + likely_states * (5 + width / 12)
+            self.n_steps * (20 + width / 2) + total.likely_states * (5 + width / 12)
         )
-        return Statistics(log_likelihood, likely_states, counts)
+        return total
 
-    def _map(self, function):
-        if len(self._shards) == 1:
-            return map(function, self._shards)
-        return _threads(os.getpid()).map(function, self._shards)
+    def _map(self, function: Callable[[list[Run]], Result]) -> Iterable[Result]:
+        if isinstance(self._shards, Distributed):
+            return self._shards.map(function)
+        return on_threads(function, self._shards)
 
     @staticmethod
     def _width(model: Counts) -> float:
@@ -91,12 +100,35 @@ class Corpus:
         return float(np.average(widths, weights=model.codec.counts.sum(axis=0)))
 
 
-@cache
-def _threads(process: int) -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(os.cpu_count())
+def _runs(sequences: Sequences) -> list[Run]:
+    """Runs short enough for counts in float32, in an even number for the sake of two cores."""
+    n_steps = sequences.n_steps
+    n_runs = 2 * math.ceil(n_steps / _SHARD_STEPS / 2) if n_steps > 2_000 else 1
+    return [
+        Run(run.actions, run.outcomes, np.r_[run.starts, len(run.actions)])
+        for run in sequences.cut(LONGEST_PIECE).runs(n_runs)
+    ]
 
 
-def _statistics(factors: Factors, counting: bool, shard: tuple) -> Statistics:
-    shapes = (array.shape if counting else (0,) * array.ndim for array in factors[:3])
-    counts = Factors(*(np.zeros(shape, np.float32) for shape in shapes), factors.blocks)
-    return Statistics(*expect(factors, *shard, counts, counting), counts)
+def _statistics(factors: Factors, counting: bool, shard: list[Run]) -> Statistics:
+    def of(run: Run) -> Statistics:
+        shapes = (array.shape if counting else (0,) * array.ndim for array in factors[:3])
+        transitions, emissions, starts = (np.zeros(shape, np.float32) for shape in shapes)
+        counts = Factors(transitions, emissions, starts, factors.blocks)
+        return Statistics(*expect(factors, *run, counts, counting), counts)
+
+    return reduce(_add, map(of, shard))
+
+
+def _add(total: Statistics, part: Statistics) -> Statistics:
+    for counts, more in zip(total.counts[:3], part.counts[:3], strict=True):
+        counts += more
+    return Statistics(
+        total.log_likelihood + part.log_likelihood,
+        total.likely_states + part.likely_states,
+        total.counts,
+    )
+
+
+def _merge_losses(factors: Factors, occupancy: np.ndarray, shard: list[Run]) -> np.ndarray:
+    return reduce(np.add, (merge_losses(factors, *run, occupancy) for run in shard))

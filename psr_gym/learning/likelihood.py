@@ -1,11 +1,14 @@
 """Maximum likelihood over non-negative factored operators."""
 
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from psr_gym import checks
+from psr_gym.data import workers
 from psr_gym.data.codec import Codec, Signals
 from psr_gym.data.sequences import Sequences
 from psr_gym.learning import starts
@@ -84,7 +87,7 @@ class LikelihoodLearner(Learner):
         corpus = Corpus(sequences)
         for _ in range(2):
             counts, _ = corpus.expectation(counts)
-        return replace(counts.model(), smoothing=min(0.5 / sequences.n_steps, 1e-3))
+        return replace(counts.model(), smoothing=min(0.5 / corpus.n_steps, 1e-3))
 
 
 def is_blocked(codec: Codec) -> bool:
@@ -97,11 +100,35 @@ def _best_start(search: Search, codec: Codec, blocked: bool) -> Candidate:
     if blocked:
         return search.judge(sharp)
     size = int(np.clip(np.sqrt(search.training.n_steps) / 5, 4, _SCATTERED_STATES))
-    size, rivals = min(size, search.max_states), []
-    if sharp.n_states <= search.max_states:
-        chains = search.best(search.judge(sharp), search.climb(starts.blurred(sharp), 4))
-        rivals.append(search.grow(chains, until=size))
-    for sharing in (SHARED, SEPARATE)[: codec.n_inputs]:
-        settled = search.climb(starts.scattered(codec, size, sharing, search.rng))
-        rivals.append(search.climb(settled.counts.with_prior(Prior())))
+    size = min(size, search.max_states)
+    climbs = [partial(_from_chain, sharp, size)] if sharp.n_states <= search.max_states else []
+    climbs += [
+        partial(_from_scatter, codec, size, sharing)
+        for sharing in (SHARED, SEPARATE)[: codec.n_inputs]
+    ]
+    # Through an integer, because a generator made from a RandomState cannot spawn.
+    rngs = np.random.default_rng(search.rng.integers(2**63)).spawn(len(climbs))
+    tasks = [partial(_restart, search, *pair) for pair in zip(climbs, rngs, strict=True)]
+    rivals, work = zip(*workers.run(tasks), strict=True)
+    search.training.work += sum(work)
     return search.shrink(search.best(*rivals))
+
+
+def _restart(
+    search: Search, climb: Callable[[Search], Candidate], rng: np.random.Generator
+) -> tuple[Candidate, float]:
+    """One start's best model, and its work. Neither depends on the other starts."""
+    own = replace(
+        search, training=search.training.fresh(), held_out=search.held_out.fresh(), rng=rng
+    )
+    return climb(own), own.work
+
+
+def _from_chain(sharp: Counts, size: int, search: Search) -> Candidate:
+    chains = search.best(search.judge(sharp), search.climb(starts.blurred(sharp), 4))
+    return search.grow(chains, until=size)
+
+
+def _from_scatter(codec: Codec, size: int, sharing: float, search: Search) -> Candidate:
+    settled = search.climb(starts.scattered(codec, size, sharing, search.rng))
+    return search.climb(settled.counts.with_prior(Prior()))

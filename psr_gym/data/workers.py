@@ -1,0 +1,101 @@
+"""Where parallel work runs. Results come in the order of the tasks, whoever ran them."""
+
+import multiprocessing
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache, partial
+from typing import Any, Generic, TypeVar
+
+from joblib import Parallel, cpu_count, delayed
+from joblib.parallel import get_active_backend
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+def run(tasks: Sequence[Callable[[], Result]]) -> Iterator[Result]:
+    """Run tasks on the configured joblib backend, or else on threads."""
+    # Dask scatters a large argument, which then dies with its worker. A bound one is sent again.
+    return _run([delayed(task)() for task in tasks])
+
+
+def on_threads(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+    """`map` in this process, for calls shorter than the 10 ms that joblib takes to dispatch."""
+    if len(items) == 1 or _n_jobs() == 1:
+        return [function(item) for item in items]
+    others = _threads(os.getpid()).map(function, items[1:])
+    return [function(items[0]), *others]
+
+
+class Distributed(Generic[Item]):
+    """Items that are made where they are used.
+
+    On Dask, each is made once and stays with its worker, and the scheduler keeps the recipe to
+    make it again if that worker dies. Elsewhere each is made for one call and then dropped.
+    """
+
+    def __init__(self, recipes: Iterable[Callable[[], Item]]) -> None:
+        self._recipes = list(recipes)
+        self._client: Any = None
+        self._futures: list[Any] = []
+
+    def then(self, function: Callable[[Item], Result]) -> "Distributed[Result]":
+        return Distributed(partial(_apply, function, recipe) for recipe in self._recipes)
+
+    def map(self, function: Callable[[Item], Result]) -> Iterator[Result]:
+        client = _dask_client()
+        if client is None or _n_jobs() == 1:
+            return run(self.then(function)._recipes)
+        if client is not self._client:
+            self._futures = [client.submit(recipe, pure=False) for recipe in self._recipes]
+            self._client = client
+        return _run([delayed(partial(_on_worker, function))(future) for future in self._futures])
+
+
+def _apply(function: Callable[[Item], Result], recipe: Callable[[], Item]) -> Result:
+    return function(recipe())
+
+
+def _on_worker(function: Callable[[Any], Result], item: Any) -> Result:
+    from distributed import Future
+
+    # A lone call runs in the caller, as do all calls of a cluster that is down to one core.
+    if isinstance(item, Future):
+        return item.client.submit(function, item, pure=False).result()
+    return function(item)
+
+
+def _run(calls: list[tuple]) -> Iterator[Any]:
+    n_jobs = _n_jobs()
+    if len(calls) == 1 or n_jobs == 1:
+        return (function(*arguments) for function, arguments, _ in calls)
+    # A batch would pull its items onto one worker, and a memory map would recompile the kernels.
+    options = {"batch_size": 1, "max_nbytes": None, "return_as": "generator"}
+    return Parallel(n_jobs, prefer="threads", **options)(calls)
+
+
+def _n_jobs() -> int:
+    """As configured, or all cores; but one in a worker process, whose siblings have the rest."""
+    backend, n_jobs = get_active_backend()
+    if _dask_client() is not None:
+        from distributed import get_worker
+
+        try:
+            get_worker()
+        except ValueError:
+            return -1
+        return 1
+    if backend.nesting_level and multiprocessing.parent_process() is not None:
+        return 1
+    return n_jobs or -1
+
+
+def _dask_client() -> Any:
+    return getattr(get_active_backend()[0], "client", None)
+
+
+@cache
+def _threads(process: int) -> ThreadPoolExecutor:
+    """A pool per process, since threads do not survive a fork."""
+    return ThreadPoolExecutor(cpu_count())
