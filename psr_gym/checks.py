@@ -3,6 +3,9 @@
 import math
 from numbers import Integral, Real
 
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+
 MAX_ARRAY_BYTES = 4 << 30
 
 
@@ -25,6 +28,27 @@ def one_of(name: str, value: object, *choices: object) -> None:
 
 def _span(low: float, high: float) -> str:
     return f"of at least {low:,}" if high == math.inf else f"from {low:,} to {high:,}"
+
+
+def frozen(name: str, values: ArrayLike, dtype: DTypeLike, *shape: int | None) -> np.ndarray:
+    """A finite, contiguous array that nobody can write to. None in `shape` is any length."""
+    array = np.asarray(values)
+    fits = array.ndim == len(shape) and all(
+        wanted in (None, length) for wanted, length in zip(shape, array.shape, strict=True)
+    )
+    if not (fits and array.dtype.kind in "biuf" and np.isfinite(array).all()):
+        raise ValueError(f"{name} must be finite and have shape {shape}".replace("None", "any"))
+    # A read-only view may still change through its base.
+    shared = array.flags.writeable or not array.flags.owndata
+    array = np.array(array, dtype, order="C", copy=shared or None)
+    array.flags.writeable = False
+    return array
+
+
+def indices(name: str, rows: np.ndarray, *sizes: int) -> None:
+    """Refuse a table unless each of its columns holds numbers from 0 to below its size."""
+    if rows.shape[1:] != (len(sizes),) or ((rows < 0) | (rows >= sizes)).any():
+        raise ValueError(f"{name} are out of range")
 
 
 def allocation(what: str, *shape: int, item_bytes: int = 8) -> None:

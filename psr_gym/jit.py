@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, TypeVar, cast
 
 import numba
@@ -15,8 +16,14 @@ def kernel(function: Function) -> Function:
 
     Sums may be reordered, which lets them vectorise; NaN and infinity keep their meaning.
     """
-    options = {"cache": True, "nogil": True, "error_model": "numpy"}
-    return cast(Function, numba.njit(fastmath={"reassoc", "contract"}, **options)(function))
+    compiled = numba.njit(nogil=True, error_model="numpy", fastmath={"reassoc", "contract"})
+    dispatcher = compiled(function)
+    # Numba writes beside the source, or else in the user's cache folder. If it can do neither,
+    # each process compiles anew.
+    if not numba.config.DISABLE_JIT:
+        with suppress(RuntimeError):
+            dispatcher.enable_caching()
+    return cast(Function, dispatcher)
 
 
 class _CompileNotice(event.Listener):

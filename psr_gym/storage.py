@@ -3,9 +3,9 @@
 import io
 import json
 import os
+import shutil
 import uuid
 import zipfile
-import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -20,11 +20,6 @@ MAX_HEADER_BYTES = 64 << 20
 
 FilePath = str | os.PathLike[str]
 Record = dict[str, Any]
-
-_DAMAGE = (
-    ArithmeticError, AttributeError, EOFError, LookupError, OSError, RuntimeError, TypeError,
-    ValueError, zipfile.BadZipFile, zlib.error,
-)  # fmt: skip
 
 
 class Storable:
@@ -78,11 +73,13 @@ class Storable:
     @classmethod
     def load(cls, path: FilePath) -> Self:
         """Read a file written by `save`. Any other file is a ValueError that names it."""
+        if not isinstance(path, str | os.PathLike):
+            raise ValueError(f"expected a {cls.__name__} or its path, not {type(path).__name__}")
         try:
             with zipfile.ZipFile(path) as archive:
                 content = _read(archive)
-        except _DAMAGE as error:
-            cause = "it is cut short or is not a psr-gym file"
+        except Exception as error:  # Damage can surface as any error of zip, JSON or NumPy.
+            cause = "it is cut short, damaged or not a psr-gym file"
             if isinstance(error, OSError | ValueError):
                 cause = getattr(error, "strerror", None) or str(error)
             raise ValueError(f"cannot load {path}: {cause}") from error
@@ -96,12 +93,16 @@ class Storable:
 def atomic_path(path: FilePath) -> Iterator[Path]:
     """A temporary path, with the same suffix, that replaces `path` if the block succeeds."""
     target = Path(path).resolve()
+    if target.exists() and not target.is_file():
+        raise ValueError(f"cannot write {path}: it is a folder or a device, not a file")
     target.parent.mkdir(parents=True, exist_ok=True)
     temporary = target.with_name(f".{uuid.uuid4().hex}{target.suffix}")
     try:
         yield temporary
         with temporary.open("rb+") as written:
             os.fsync(written.fileno())
+        if target.exists():
+            shutil.copymode(target, temporary)
         temporary.replace(target)
     finally:
         temporary.unlink(missing_ok=True)
@@ -150,7 +151,7 @@ def _array(data: bytes) -> np.ndarray:
     stream = io.BytesIO(data)
     np.lib.format.read_magic(stream)
     shape, fortran_order, dtype = np.lib.format.read_array_header_1_0(stream)
-    if dtype.kind not in "biuf":
+    if dtype.kind not in "biuf" or dtype.itemsize > 8:
         raise ValueError(f"it holds an array of {dtype}, not of numbers")
     values = np.frombuffer(data, dtype, offset=stream.tell())
-    return values.reshape(shape, order="F" if fortran_order else "C").copy()
+    return values.reshape(shape, order="F" if fortran_order else "C").astype(dtype.type, "C")

@@ -1,7 +1,6 @@
 """How well a learner predicts the steps of a log that it was not shown."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -32,7 +31,7 @@ def held_out_losses(
     constant = episodes.observation_space == Discrete(1)
     if constant or episodes.n_steps < MIN_STEPS or not (n_trained and n_held_out):
         return None
-    training = _beginnings(episodes, kept)
+    training = episodes.beginnings(kept)
     model = learn(training)
     # Training steps begin their episodes, so they score the same in both, and cancel.
     total = model.score(episodes) * (n_trained + n_held_out) - model.score(training) * n_trained
@@ -48,22 +47,6 @@ def _training_lengths(episodes: Episodes, seed: int) -> tuple[np.ndarray, str]:
         return np.where(held_out, 0, lengths), "a random fifth of the episodes"
     whose = "the log" if len(episodes) == 1 else "each episode"
     return np.ceil((1 - _SHARE) * lengths).astype(np.int64), f"the last fifth of {whose}"
-
-
-def _beginnings(episodes: Episodes, lengths: np.ndarray) -> Episodes:
-    episodes, lengths = episodes[np.flatnonzero(lengths)], lengths[lengths > 0]
-    steps = ranges(episodes.first_steps, lengths)
-    positions = ranges(episodes.first_positions, lengths + 1)
-    return replace(
-        episodes,
-        observation_rows=episodes.observation_rows[positions],
-        action_indices=episodes.action_indices[steps],
-        rewards=episodes.rewards[steps],
-        lengths=lengths,
-        terminated=episodes.terminated & (lengths == episodes.lengths),
-        action_masks=None if episodes.action_masks is None else episodes.allowed[positions],
-        missing=~episodes.observed[positions],
-    )
 
 
 def _baseline_losses(

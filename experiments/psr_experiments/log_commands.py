@@ -88,8 +88,12 @@ def fit(
     if agent is not None:
         from psr_agents import FittedQ
 
-        FittedQ(discount=discount, random_state=seed).fit(model.track(episodes)).save(agent)
-        _say([f"Wrote {agent}: a policy on the model's state. predict --agent shows its choices."])
+        tracked = model.beside_observation().track(episodes)
+        FittedQ(discount=discount, random_state=seed).fit(tracked).save(agent)
+        _say([
+            f"Wrote {agent}: a policy on the model's state beside the last observation.",
+            "predict --agent shows its choices.",
+        ])  # fmt: skip
 
 
 def predict(

@@ -21,12 +21,11 @@ class RowTable:
     """Distinct rows of integers, in sorted order, each with its number."""
 
     def __init__(self, rows: np.ndarray) -> None:
-        self.rows = np.ascontiguousarray(rows, np.int64)
-        if self.rows.ndim != 2 or not len(rows):
-            raise ValueError("a table of symbols needs at least one row")
-        hashes = _hashes(self.rows)
-        self._order = np.argsort(hashes).astype(np.int32)
-        self._hashes = hashes[self._order]
+        self.rows = checks.frozen("a table of symbols", rows, np.int64, None, None)
+        checks.whole_number("the number of symbols", len(rows), high=MAX_SYMBOLS)
+        self._slots, first = _hash_table(_hashes(self.rows.copy()), len(rows))
+        if len(first) < len(rows):
+            raise ValueError("a table of symbols repeats a row")
 
     @classmethod
     def distinct(cls, rows: np.ndarray, what: str) -> Self:
@@ -41,7 +40,7 @@ class RowTable:
 
     def index(self, rows: np.ndarray) -> np.ndarray:
         """The number of each row, or `UNSEEN`."""
-        return _look_up(_hashes(rows), self._hashes, self._order)
+        return _look_up(_hashes(rows), self._slots)
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -55,9 +54,11 @@ class Quantizer(Storable, stored_as="quantizer"):
     scale: np.ndarray
 
     def __post_init__(self) -> None:
-        shaped = self.prototypes.ndim == 2 and self.scale.shape == self.prototypes.shape[1:]
-        if not (shaped and len(self.prototypes) and (self.scale > 0).all()):
+        scale = checks.frozen("the scale", self.scale, float, None)
+        prototypes = checks.frozen("the prototypes", self.prototypes, float, None, len(scale))
+        if not (len(prototypes) and (scale > 0).all()):
             raise ValueError("a quantizer needs rows of prototypes and a positive scale per column")
+        vars(self).update(scale=scale, prototypes=prototypes)
 
     @classmethod
     def fit(cls, values: np.ndarray) -> Self:
@@ -70,7 +71,7 @@ class Quantizer(Storable, stored_as="quantizer"):
         from sklearn.preprocessing import StandardScaler
 
         most = int(np.clip(math.isqrt(len(values)), 2, MAX_PROTOTYPES))
-        values = values.astype(float)
+        values = values.astype(float, order="C")
         scaler = StandardScaler().fit(values)
         first = _first_occurrences(_hashes(values.view(np.int64)), most + 1)
         if len(first) <= most:
@@ -85,7 +86,7 @@ class Quantizer(Storable, stored_as="quantizer"):
         return cls(scaler.inverse_transform(means.cluster_centers_.round(9)), scaler.scale_)
 
     def index(self, values: np.ndarray) -> np.ndarray:
-        return _nearest(values / self.scale, self.prototypes / self.scale)
+        return _nearest(np.divide(values, self.scale, order="C"), self.prototypes / self.scale)
 
     def to_record(self) -> Record:
         return {"prototypes": self.prototypes, "scale": self.scale}
@@ -116,6 +117,14 @@ class Alphabet(Storable, stored_as="alphabet"):
             raise ValueError(f"the quantizer must have {len(self._continuous)} columns")
         if table is not None:
             self.table = RowTable(table)
+            self._check_table()
+
+    def _check_table(self) -> None:
+        starts, sizes = self.layout.starts[self._discrete], self.layout.sizes[self._discrete]
+        if self._continuous or self.quantizer is not None:
+            n_prototypes = 0 if self.quantizer is None else len(self.quantizer.prototypes)
+            starts, sizes = np.r_[starts, 0], np.r_[sizes, n_prototypes]
+        checks.indices("the symbols", self.table.rows[self.observed, 1:] - starts, *sizes)
 
     @classmethod
     def fit(
@@ -159,11 +168,12 @@ class Alphabet(Storable, stored_as="alphabet"):
         narrow = self.quantizer is None and rows.dtype == np.int8
         width = 1 + len(self._discrete) + (self.quantizer is not None)
         keys = np.zeros((len(rows), width), np.int8 if narrow else np.int64)
-        keys[:, 1 : 1 + len(self._discrete)] = rows[:, self._discrete]
+        whole = self._discrete == list(range(rows.shape[1]))
+        keys[:, 1 : 1 + len(self._discrete)] = rows if whole else rows[:, self._discrete]
         if self.quantizer is not None:
             keys[:, -1] = self.quantizer.index(rows[:, self._continuous])
         if observed is not None:
-            keys[~observed] = np.arange(width) == 0
+            keys[np.flatnonzero(~observed)] = np.arange(width) == 0
         return keys
 
     def to_record(self) -> Record:
@@ -178,7 +188,7 @@ class Alphabet(Storable, stored_as="alphabet"):
 @kernel
 def _hashes(rows: np.ndarray) -> np.ndarray:
     """64 well-mixed bits per row: among MAX_SYMBOLS rows, a collision has odds of 1e-11."""
-    hashes = np.empty(len(rows), np.uint64)
+    hashes = np.empty(len(rows), np.int64)
     for row in range(len(rows)):
         mixed = np.uint64(1)
         for column in range(rows.shape[1]):
@@ -190,20 +200,45 @@ def _hashes(rows: np.ndarray) -> np.ndarray:
 
 
 def _first_occurrences(hashes: np.ndarray, limit: int) -> np.ndarray:
-    """Where each distinct hash first stands. Stops early once there are `limit` of them."""
-    first = np.zeros(0, np.int64)
-    for start in range(0, len(hashes), 65_536):
-        chunk = hashes[start : start + 65_536]
-        fresh = np.flatnonzero(~np.isin(chunk, hashes[first]))
-        first = np.append(first, start + fresh[np.unique(chunk[fresh], return_index=True)[1]])
-        if len(first) >= limit:
-            break
-    return first[:limit]
+    return _hash_table(hashes, limit)[1]
 
 
-def _look_up(hashes: np.ndarray, known: np.ndarray, numbers: np.ndarray) -> np.ndarray:
-    places = known[:-1].searchsorted(hashes)
-    return np.where(known[places] == hashes, numbers[places], np.int32(UNSEEN))
+@kernel
+def _hash_table(hashes: np.ndarray, limit: int) -> tuple[np.ndarray, np.ndarray]:
+    """Numbers the first `limit` distinct hashes, and finds where each of them first stands.
+
+    A slot holds a hash and its number plus one. Most stay empty, so that probes are short.
+    """
+    size = 64
+    while size < 4 * min(limit, len(hashes)):
+        size *= 2
+    slots, first, count = np.zeros((size, 2), np.int64), np.zeros(limit, np.int64), 0
+    for at in range(len(hashes)):
+        slot = _slot(slots, hashes[at])
+        if not slots[slot, 1]:
+            first[count] = at
+            count += 1
+            slots[slot, 0], slots[slot, 1] = hashes[at], count
+            if count == limit:
+                break
+    return slots, first[:count]
+
+
+@kernel
+def _look_up(hashes: np.ndarray, slots: np.ndarray) -> np.ndarray:
+    numbers = np.empty(len(hashes), np.int32)
+    for at in range(len(hashes)):
+        numbers[at] = slots[_slot(slots, hashes[at]), 1] - 1  # An empty slot gives UNSEEN.
+    return numbers
+
+
+@kernel
+def _slot(slots: np.ndarray, key: int) -> int:
+    """The slot that holds `key`, or the empty one where it belongs."""
+    slot = key & (len(slots) - 1)
+    while (slots[slot, 1] != 0) & (slots[slot, 0] != key):
+        slot = (slot + 1) & (len(slots) - 1)
+    return slot
 
 
 @kernel

@@ -1,46 +1,27 @@
 """The translation between episodes and the integers that models work on."""
 
 from bisect import bisect_right
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from functools import cached_property
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
 from psr_gym import checks
-from psr_gym.data.alphabet import UNSEEN, Alphabet, RowTable
+from psr_gym.data.alphabet import MAX_SYMBOLS, UNSEEN, Alphabet, RowTable
 from psr_gym.data.episodes import Episodes
 from psr_gym.data.labels import aligned
 from psr_gym.data.sequences import OPENING, UNKNOWN_OPENING, Sequences
+from psr_gym.data.signals import OBSERVATIONS_ONLY as OBSERVATIONS_ONLY
+from psr_gym.data.signals import Signals as Signals
 from psr_gym.data.spaces import ActionLayout, Layout
 from psr_gym.storage import Record, Storable
 
 _MAX_EXACT_REWARDS = 24
 _REWARD_BINS = 8
-_CACHE_SIZE = 100_000
-_CHUNK = 1 << 18
-
-
-@dataclass(frozen=True)
-class Signals:
-    """What a model predicts and conditions on, besides the observation after each step.
-
-    Attributes:
-        components: The components of the observation to model; None for all that are not given.
-        given: Components to condition on without predicting them. Like the action, their value
-            is the one known before the step.
-    """
-
-    reset: bool = True
-    reward: bool = True
-    termination: bool = True
-    action_mask: bool = True
-    components: Sequence[int] | None = None
-    given: Sequence[int] = ()
-
-
-OBSERVATIONS_ONLY = Signals(reset=False, reward=False, termination=False, action_mask=False)
+_CACHE_BYTES = 16 << 20
+_CACHE_ENTRY_BYTES = 200
+_CHUNK = 1 << 15  # Positions whose temporary arrays stay in the processor's cache.
 
 
 class Codec(Storable, stored_as="codec"):
@@ -76,52 +57,82 @@ class Codec(Storable, stored_as="codec"):
         rewards: np.ndarray | None = None,
     ) -> None:
         self.signals, self.alphabet, self.contexts = signals, alphabet, contexts
-        self.action_layout, self.reward_edges = action_layout, reward_edges
+        self.action_layout = action_layout
+        self.reward_edges = checks.frozen("reward_edges", reward_edges, float, None)
         self.masks, self.outcomes, self.openings = map(RowTable, (masks, outcomes, openings))
-        self.resets, self.reset_counts = resets, reset_counts
+        self.resets, self.reset_counts = np.array(resets, np.int64), np.array(reset_counts, float)
+        self.resets.flags.writeable = self.reset_counts.flags.writeable = False
         self.n_inputs, self.n_outcomes = action_layout.n * len(contexts), len(outcomes)
         shape = (self.n_inputs, self.n_outcomes)
         checks.allocation("the table of actions and outcomes", *shape)
-        self.counts = np.zeros(shape) if counts is None else counts.reshape(shape)
-        self.rewards = np.zeros(shape) if rewards is None else rewards.reshape(shape)
-        limits = (len(alphabet), len(reward_edges) + 1, 2, len(masks))
-        if masks.shape[1] != action_layout.n or ((outcomes < 0) | (outcomes >= limits)).any():
+        self.counts, self.rewards = (
+            checks.frozen(name, np.zeros(shape) if table is None else table, float, *shape)
+            for name, table in (("counts", counts), ("rewards", rewards))
+        )
+        self._edges: list[float] = self.reward_edges.tolist()
+        self._cache: dict[tuple, int] = {}
+
+    def _checked(self) -> Self:
+        checks.frozen("reset_counts", self.reset_counts, float, len(self.resets))
+        symbols, masks = len(self.alphabet), len(self.masks)
+        classes = checks.whole_number("reward classes", len(self.reward_edges) + 1, 1, MAX_SYMBOLS)
+        checks.indices("the outcomes", self.outcomes.rows, symbols, classes, 2, masks)
+        checks.indices("the openings", self.openings.rows, symbols, masks)
+        checks.indices("the resets", self.resets, symbols, masks, len(self.openings))
+        if not (
+            self.masks.rows.shape[1] == self.action_layout.n
+            and self.contexts.layout.space == self.observation_layout.space
+            and self.alphabet.observed.any()
+            and (np.diff(self.symbols) >= 0).all()
+            and (np.diff(self.reward_edges) >= 0).all()
+            and min(self.counts.min(), self.reset_counts.min()) >= 0 < self.reset_counts.sum()
+        ):
             raise ValueError("the codec's tables do not fit together")
-        self._edges: list[float] = reward_edges.tolist()
-        self._events: dict[tuple, int] = {}
+        return self
 
     @classmethod
     def fit(cls, episodes: Episodes, signals: Signals) -> Self:
+        return cls.fit_encode(episodes, signals)[0]
+
+    @classmethod
+    def fit_encode(cls, episodes: Episodes, signals: Signals) -> tuple[Self, Sequences]:
+        """The codec of some episodes, and those episodes encoded."""
         if not isinstance(episodes, Episodes) or not len(episodes):
             raise ValueError(f"expected Episodes with at least one step, not {episodes!r:.60}")
-        layout, rows, observed = (
-            episodes.observation_layout, episodes.observation_rows, episodes.observed
-        )  # fmt: skip
+        if not isinstance(signals, Signals):
+            raise ValueError(f"signals must be a psr_gym.Signals, not {signals!r:.60}")
+        layout, rows = episodes.observation_layout, episodes.observation_rows
         components = signals.components
         if components is None:
             components = [index for index in range(layout.width) if index not in signals.given]
-        alphabet = Alphabet.fit(layout, components, rows, observed)
-        contexts = Alphabet.fit(layout, signals.given, rows, observed | (not signals.given))
+        alphabet = Alphabet.fit(layout, components, rows, episodes.observed)
+        contexts = Alphabet(layout, [], np.zeros((1, 1)))
+        if signals.given:
+            contexts = Alphabet.fit(layout, signals.given, rows, episodes.observed)
         edges = _reward_edges(episodes.rewards) if signals.reward else np.zeros(0)
-        allowed = episodes.allowed if signals.action_mask else np.ones_like(episodes.allowed[:1])
-        masks = RowTable.distinct(np.ascontiguousarray(allowed), "action masks").rows
+        masks = np.ones((1, episodes.action_layout.n))
+        if signals.action_mask and episodes.action_masks is not None:
+            masks = RowTable.distinct(episodes.action_masks, "action masks").rows
         parts = (signals, alphabet, contexts, episodes.action_layout, edges, masks)
 
-        draft = cls(*parts, np.zeros((1, 4), int), np.zeros((1, 2), int), edges, edges)
-        fields, after = draft._episode_fields(episodes), episodes.step_positions + 1
-        outcomes = RowTable.distinct(fields[after], "outcomes").rows
+        # A codec with one placeholder in each of the other tables can already read the fields.
+        draft = cls(*parts, np.zeros((1, 4)), np.zeros((1, 2)), np.zeros((1, 3)), np.ones(1))
+        fields, actions = draft._episode_fields(episodes), draft._position_inputs(episodes)
+        stepped, first = actions != OPENING, fields[episodes.first_positions]
+        outcomes = RowTable.distinct(fields.compress(stepped, axis=0), "outcomes")
         # Any position could be a start, so that a new start in a known place is recognised.
-        openings = RowTable.distinct(draft._opening_rows(fields), "outcomes")
-        first = fields[episodes.first_positions]
-        resets = np.column_stack([first[:, ::3], openings.index(draft._opening_rows(first))])
+        places = draft._opening_rows(np.vstack([first, outcomes.rows], dtype=np.int16))
+        openings = RowTable.distinct(places, "outcomes")
+        starts = np.column_stack([first[:, ::3], openings.index(places[: len(first)])])
+        resets = RowTable.distinct(starts, "outcomes")
 
-        codec = cls(*parts, outcomes, openings.rows, *np.unique(resets, axis=0, return_counts=True))
-        pairs = codec._inputs(episodes), codec.outcomes.index(fields)[after]
-        np.add.at(codec.counts, pairs, 1.0)
-        np.add.at(codec.rewards, pairs, episodes.rewards)
-        usual = codec.rewards.sum(axis=0) / codec.counts.sum(axis=0)
-        codec.rewards = np.where(codec.counts, codec.rewards / codec.counts.clip(1), usual)
-        return codec
+        numbers = outcomes.index(fields)
+        numbers[episodes.first_positions] = starts[:, 2]
+        shape = (draft.n_inputs, len(outcomes))
+        tables = outcomes.rows, openings.rows, resets.rows, np.bincount(resets.index(starts))
+        pairs = (actions * np.int64(len(outcomes)) + numbers)[stepped]
+        codec = cls(*parts, *tables, *_counts_and_rewards(pairs, episodes.rewards, shape))
+        return codec, Sequences(actions, numbers, *shape)
 
     @property
     def observation_layout(self) -> Layout:
@@ -165,8 +176,7 @@ class Codec(Storable, stored_as="codec"):
         fields, first = self._episode_fields(episodes), episodes.first_positions
         outcomes = self._field_events(fields)
         outcomes[first] = self._field_openings(fields[first])
-        actions = np.insert(self._inputs(episodes), episodes.first_steps, OPENING)
-        return Sequences(actions.astype(np.int32), outcomes, self.n_inputs, self.n_outcomes)
+        return Sequences(self._position_inputs(episodes), outcomes, self.n_inputs, self.n_outcomes)
 
     def step_events(
         self, rows: np.ndarray, rewards: np.ndarray, terminated: np.ndarray, masks: np.ndarray
@@ -182,14 +192,25 @@ class Codec(Storable, stored_as="codec"):
     def event(self, row: np.ndarray, reward: float, terminated: bool, mask: np.ndarray) -> int:
         """`step_events` for one step, remembered because a wrapper asks at every step."""
         key = (row.tobytes(), bisect_right(self._edges, reward), terminated, mask.tobytes())
-        event = self._events.get(key)
+        event = self._cache.get(key)
         if event is None:
-            self.observation_layout.check(row[None], "observation")
             batch = (np.array([value]) for value in (row, reward, terminated, mask))
-            event = int(self.step_events(*batch)[0])
-            if len(self._events) < _CACHE_SIZE:
-                self._events[key] = event
+            event = self._remember(key, row, self.step_events(*batch))
         return event
+
+    def opening(self, row: np.ndarray, mask: np.ndarray) -> int:
+        """`reset_openings` for one reset, remembered likewise."""
+        key = (row.tobytes(), mask.tobytes())
+        if key not in self._cache:
+            return self._remember(key, row, self.reset_openings(row[None], mask[None]))
+        return self._cache[key]
+
+    def _remember(self, key: tuple, row: np.ndarray, numbers: np.ndarray) -> int:
+        self.observation_layout.check(row[None], "observation")
+        entry_bytes = _CACHE_ENTRY_BYTES + row.nbytes + self.action_layout.n
+        if len(self._cache) * entry_bytes < _CACHE_BYTES:
+            self._cache[key] = int(numbers[0])
+        return int(numbers[0])
 
     def row_contexts(self, rows: np.ndarray, observed: np.ndarray | None = None) -> np.ndarray:
         """The context that each observation sets. One never seen counts as the commonest."""
@@ -205,17 +226,21 @@ class Codec(Storable, stored_as="codec"):
         contexts = self.row_contexts(episodes.observation_rows, episodes.observed)
         return episodes.action_indices + self.action_layout.n * contexts[episodes.step_positions]
 
+    def _position_inputs(self, episodes: Episodes) -> np.ndarray:
+        return np.insert(self._inputs(episodes), episodes.first_steps, OPENING)
+
     def _episode_fields(self, episodes: Episodes) -> np.ndarray:
-        columns = (
-            episodes.observation_rows,
-            episodes.observed,
-            np.insert(episodes.rewards, episodes.first_steps, 0.0),
-            np.insert(episodes.terminal_steps, episodes.first_steps, False),
-            episodes.allowed,
-        )
-        starts = range(0, len(episodes.observation_rows) + 1, _CHUNK)
-        chunks = ([column[start : start + _CHUNK] for column in columns] for start in starts)
-        fields = np.concatenate([self._fields(*chunk) for chunk in chunks])
+        size = len(episodes.observation_rows)
+        rewards, terminated = np.broadcast_to(0.0, size), np.zeros(size, bool)
+        if self._edges:
+            rewards = np.insert(episodes.rewards, episodes.first_steps, 0.0)
+        terminated[episodes.first_positions + episodes.lengths] = episodes.terminated
+        rows, observed, masks = episodes.observation_rows, episodes.observed, episodes.allowed
+        fields = np.empty((size, 4), np.int16)
+        for start in range(0, size, _CHUNK):
+            run = slice(start, start + _CHUNK)
+            columns = (column[run] for column in (rows, observed, rewards, terminated, masks))
+            fields[run] = self._fields(*columns)
         if "log" in episodes.origin and episodes.action_masks is None and len(self.masks) > 1:
             fields[:, 3] = UNSEEN  # A log holds no masks, which is not the same as allowing all.
         return fields
@@ -230,7 +255,8 @@ class Codec(Storable, stored_as="codec"):
     ) -> np.ndarray:
         fields = np.zeros((len(rows), 4), np.int16)
         fields[:, 0] = self.alphabet.encode(rows, observed)
-        fields[:, 1] = self.reward_edges.searchsorted(rewards, "right")
+        if self._edges:
+            fields[:, 1] = self.reward_edges.searchsorted(rewards, "right")
         if self.signals.termination:
             fields[:, 2] = terminated
         if self.signals.action_mask and len(self.masks) > 1:
@@ -251,26 +277,33 @@ class Codec(Storable, stored_as="codec"):
         return np.where(openings == UNSEEN, np.int32(UNKNOWN_OPENING), openings)
 
     def to_record(self) -> Record:
-        kept: tuple[str, ...] = (
-            "alphabet",
-            "contexts",
-            "action_layout",
-            "reward_edges",
-            "counts",
-            "rewards",
-        )
-        kept += ("resets", "reset_counts")
-        signals: dict[str, Any] = asdict(self.signals)
-        signals.update(components=self.alphabet.components, given=self.contexts.components)
+        arrays = ("reward_edges", "counts", "rewards", "resets", "reset_counts")
         return {
-            "signals": signals,
-            **{name: getattr(self, name) for name in kept},
+            "signals": asdict(self.signals),
+            **{name: getattr(self, name) for name in ("alphabet", "contexts", "action_layout")},
+            **{name: getattr(self, name) for name in arrays},
             **{name: getattr(self, name).rows for name in ("masks", "outcomes", "openings")},
         }
 
     @classmethod
     def from_record(cls, record: Record) -> Self:
-        return cls(**record | {"signals": Signals(**record["signals"])})
+        return cls(**record | {"signals": Signals(**record["signals"])})._checked()
+
+    def __getstate__(self) -> Record:
+        return vars(self) | {"_cache": {}}
+
+
+def _counts_and_rewards(
+    pairs: np.ndarray, rewards: np.ndarray, shape: tuple[int, int]
+) -> tuple[np.ndarray, np.ndarray]:
+    """Of each input and outcome. A pair that never occurred pays what its outcome usually does."""
+    checks.allocation("the table of actions and outcomes", *shape)
+    counts, totals = (
+        np.bincount(pairs, weights, shape[0] * shape[1]).reshape(shape)
+        for weights in (None, rewards)
+    )
+    usual = totals.sum(axis=0) / counts.sum(axis=0)
+    return counts, np.where(counts, totals / counts.clip(1), usual)
 
 
 def _reward_edges(rewards: np.ndarray) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, fields, replace
+from functools import cached_property
 from typing import Any, NamedTuple, Self, overload
 
 import numpy as np
@@ -50,22 +51,29 @@ class Episodes(Storable, stored_as="episodes"):
     origin: Record = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        positions = self.n_steps + len(self)
-        shapes = {
-            "observation_rows": (positions, self.observation_layout.width),
-            "action_indices": (self.n_steps,),
-            "rewards": (self.n_steps,),
-            "terminated": (len(self),),
-            "action_masks": (positions, self.action_layout.n),
-            "missing": (positions,),
-        }
-        for name, shape in shapes.items():
-            array = getattr(self, name)
-            if array is not None and array.shape != shape:
-                raise ValueError(f"{name} has shape {array.shape}, but the episodes need {shape}")
+        if not (isinstance(self.action_layout, ActionLayout) and isinstance(self.origin, dict)):
+            raise ValueError("episodes need an ActionLayout, and a dict as their origin")
+        if ((self.lengths < 1) | (self.lengths > len(self.rewards))).any():
+            raise ValueError("every episode needs at least one step, and a reward for each")
         self.observation_layout.check(self.observation_rows, "observation")
-        if (self.lengths < 1).any():
-            raise ValueError("every episode needs at least one step")
+        positions, seen = self.n_steps + len(self), self.observation_layout
+        for name, dtype, *shape in (
+            ("lengths", np.int64, len(self)),
+            ("observation_rows", seen.dtype, positions, seen.width),
+            ("action_indices", np.int32, self.n_steps),
+            ("rewards", float, self.n_steps),
+            ("terminated", bool, len(self)),
+            ("action_masks", np.int8, positions, self.action_layout.n),
+            ("missing", bool, positions),
+        ):
+            array = getattr(self, name)
+            if array is None and name in ("action_masks", "missing"):
+                continue
+            if list(array.shape) != shape:
+                raise ValueError(f"{name} has shape {array.shape}, not {tuple(shape)}")
+            if array.dtype.kind == "f" and np.dtype(dtype).kind != "f" and (array % 1).any():
+                raise ValueError(f"{name} must be whole numbers")
+            object.__setattr__(self, name, array.astype(dtype, copy=False))
         if ((self.action_indices < 0) | (self.action_indices >= self.action_layout.n)).any():
             raise ValueError(f"an action is outside {self.action_space}")
         if not np.isfinite(self.rewards).all():
@@ -118,6 +126,8 @@ class Episodes(Storable, stored_as="episodes"):
 
     @classmethod
     def concatenate(cls, parts: Sequence[Self]) -> Self:
+        if not len(parts):
+            raise ValueError("there are no episodes")
         first = parts[0]
         for part in parts:
             first.observation_layout.require_labels(part.observation_layout, "observation")
@@ -152,7 +162,7 @@ class Episodes(Storable, stored_as="episodes"):
     def n_steps(self) -> int:
         return int(self.lengths.sum())
 
-    @property
+    @cached_property
     def first_steps(self) -> np.ndarray:
         """The index of each episode's first step."""
         return np.cumsum(self.lengths) - self.lengths
@@ -165,7 +175,7 @@ class Episodes(Storable, stored_as="episodes"):
     @property
     def step_positions(self) -> np.ndarray:
         """The position before each step. The position after it is one more."""
-        return np.arange(self.n_steps) + np.repeat(np.arange(len(self)), self.lengths)
+        return ranges(self.first_positions, self.lengths)
 
     @property
     def terminal_steps(self) -> np.ndarray:
@@ -202,10 +212,17 @@ class Episodes(Storable, stored_as="episodes"):
     @overload
     def __getitem__(self, index: slice | Sequence[int] | np.ndarray) -> Self: ...
     def __getitem__(self, index: Any) -> Episode | Self:
+        if isinstance(index, int | np.integer):
+            return self._episode(range(len(self))[index], self.first_steps[index])
         chosen = np.arange(len(self))[index]
-        if chosen.ndim == 0:
-            return self._episode(chosen, self.lengths[:chosen].sum())
-        lengths = self.lengths[chosen]
+        return self._select(chosen, self.lengths[chosen])
+
+    def beginnings(self, lengths: np.ndarray) -> Self:
+        """At most the first `lengths[i]` steps of each episode i, without those left empty."""
+        lengths = np.minimum(lengths, self.lengths)
+        return self._select(np.flatnonzero(lengths), lengths[lengths != 0])
+
+    def _select(self, chosen: np.ndarray, lengths: np.ndarray) -> Self:
         steps = ranges(self.first_steps[chosen], lengths)
         positions = ranges(self.first_positions[chosen], lengths + 1)
         return replace(
@@ -214,7 +231,7 @@ class Episodes(Storable, stored_as="episodes"):
             action_indices=self.action_indices[steps],
             rewards=self.rewards[steps],
             lengths=lengths,
-            terminated=self.terminated[chosen],
+            terminated=self.terminated[chosen] & (lengths == self.lengths[chosen]),
             action_masks=None if self.action_masks is None else self.action_masks[positions],
             missing=None if self.missing is None else self.missing[positions],
         )

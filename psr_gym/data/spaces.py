@@ -8,12 +8,14 @@ from typing import Any, Self
 import numpy as np
 from gymnasium import spaces
 
+from psr_gym import checks
 from psr_gym.storage import Record, Storable
 
 MAX_ACTIONS = 4_096
 MAX_COMPONENTS = 100_000
 
 _LEAVES = (spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary, spaces.Box)
+_INTEGERS = (int, np.integer)
 
 
 class Layout(Storable, stored_as="layout"):
@@ -33,7 +35,7 @@ class Layout(Storable, stored_as="layout"):
         labels: Sequence[Sequence[Any] | None] | None = None,
     ) -> None:
         self.space = space
-        self._leaves = list(_leaves(space))
+        self._leaves, self._plain = list(_leaves(space)), isinstance(space, _LEAVES)
         self.width = sum(math.prod(leaf.shape) for _, leaf in self._leaves)
         if not 1 <= self.width <= MAX_COMPONENTS:
             raise ValueError(f"a space needs 1 to {MAX_COMPONENTS:,} components, not {self.width}")
@@ -43,13 +45,25 @@ class Layout(Storable, stored_as="layout"):
         self.labels = list(labels or [None] * self.width)
         if not len(self.names) == len(self.labels) == self.width:
             raise ValueError(f"{space} needs {self.width} names and lists of labels")
+        for size, known in zip(self.sizes.tolist(), self.labels, strict=True):
+            if known is not None and len(known) != size:
+                raise ValueError(f"a component of {size} values has {len(known)} labels")
 
     def flatten(self, value: Any) -> np.ndarray:
         """One value of the space as a row, which may share its memory."""
-        if isinstance(self.space, _LEAVES):
+        if self._plain:
             return np.asarray(value, self.dtype).reshape(self.width)
         parts = [np.ravel(_at(value, path)) for path, _ in self._leaves]
         return np.concatenate(parts).astype(self.dtype, copy=False)
+
+    def checked_row(self, value: Any) -> np.ndarray:
+        """`flatten` for an observation that a user typed, which may be anything."""
+        try:
+            row = np.concatenate([np.ravel(_at(value, path)) for path, _ in self._leaves])
+        except (LookupError, TypeError, ValueError) as error:
+            raise ValueError(f"the observation {value!r:.60} is outside {self.space}") from error
+        self.check(row[None], "observation")
+        return row.astype(self.dtype)
 
     def flatten_batch(self, values: Any, what: str = "observation") -> np.ndarray:
         """Rows from a batch as a vector environment gives it: a first axis on every leaf."""
@@ -60,6 +74,8 @@ class Layout(Storable, stored_as="layout"):
 
     def unflatten(self, rows: np.ndarray) -> Any:
         """The value of one row, or the batch of several."""
+        if self._plain:
+            return _assemble(self.space, iter([rows]))
         edges = np.cumsum([math.prod(leaf.shape) for _, leaf in self._leaves])
         return _assemble(self.space, iter(np.split(rows, edges[:-1], axis=-1)))
 
@@ -67,6 +83,8 @@ class Layout(Storable, stored_as="layout"):
         """Refuse rows that are not finite, or that leave a discrete component's range."""
         if rows.ndim != 2 or rows.shape[1] != self.width:
             raise ValueError(f"each {what} needs {self.width} components, as in {self.space}")
+        if rows.dtype.kind not in "biuf":
+            raise ValueError(f"each {what} must be numbers; read_log reads labels")
         if not len(rows):
             return
         low, high = rows.min(axis=0), rows.max(axis=0)
@@ -129,6 +147,10 @@ class ActionLayout(Layout, stored_as="action layout"):
         return {tuple(row): number for number, row in enumerate(self.rows.tolist())}
 
     @cached_property
+    def _unmasked(self) -> np.ndarray:
+        return checks.frozen("the mask", np.ones(self.n), np.int8, self.n)
+
+    @cached_property
     def _values(self) -> Any:
         values = self.unflatten(self.rows)
         return values.tolist() if isinstance(self.space, spaces.Discrete) else values
@@ -139,7 +161,7 @@ class ActionLayout(Layout, stored_as="action layout"):
         return action if isinstance(action, int) else action.copy()
 
     def index(self, action: Any) -> int:
-        if not isinstance(action, int | np.integer):
+        if not isinstance(action, _INTEGERS):
             row = np.ravel(action).tolist()
             scalar = isinstance(self.space, spaces.Discrete) and len(row) == 1
             action = row[0] if scalar else tuple(row)
@@ -154,7 +176,9 @@ class ActionLayout(Layout, stored_as="action layout"):
     def mask(self, mask: Any) -> np.ndarray:
         """An int8 flag per action, from flags or from a mask as `space.sample` takes it."""
         if mask is None:
-            return np.ones(self.n, np.int8)
+            return self._unmasked
+        if type(mask) is np.ndarray and mask.shape == (self.n,):
+            return np.asarray(mask, np.int8)
         if isinstance(mask, tuple) and isinstance(self.space, spaces.MultiDiscrete):
             mask = reduce(np.multiply.outer, mask).ravel()
         flags = np.asarray(mask, np.int8)

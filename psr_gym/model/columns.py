@@ -35,9 +35,11 @@ class Columns(Sequence):
 
         # A new outcome may be any observation that no outcome shows, or, if there is none, any.
         unshown = self._observed & (np.bincount(codec.symbols, minlength=len(alphabet)) == 0)
-        spread = np.r_[unshown, self._n_other].astype(float)
+        spread = np.r_[unshown, float(self._n_other)]
         spread = spread if spread.any() else np.r_[self._observed, 0.0]
         self._new_outcome = spread / spread.sum()
+        # Outcomes are sorted, so those of one symbol stand together.
+        self._shown, self._first = np.unique(codec.symbols, return_index=True)
 
     def __len__(self) -> int:
         return len(self.rows) + self._n_other
@@ -77,8 +79,9 @@ class Columns(Sequence):
     def _symbols(self, outcomes: np.ndarray) -> np.ndarray:
         """Over the symbols and then the unseen ones, with no weight on "not recorded"."""
         symbols = outcomes[:, -1:].clip(1e-300) * self._new_outcome
-        # Outcomes are sorted, so those of one symbol stand together.
-        shown, first = np.unique(self._codec.symbols, return_index=True)
-        sums = np.add.reduceat(outcomes[:, :-1], first, axis=1)
-        symbols[:, shown] += sums * self._observed[shown]
+        sums = outcomes[:, :-1]
+        if len(self._first) < sums.shape[1]:
+            sums = np.add.reduceat(sums, self._first, axis=1)
+        everywhere = len(self._shown) == len(self._observed)
+        symbols[:, np.s_[:-1] if everywhere else self._shown] += sums * self._observed[self._shown]
         return symbols

@@ -1,6 +1,10 @@
-"""The filter step, which serves the wrappers, scoring and planning."""
+"""The filter step, which serves the wrappers, scoring and planning.
 
-from typing import NamedTuple
+Inner loops index whole arrays with unsigned numbers. A slice would cost two atomic changes of a
+reference count, and a signed index a test for wrapping around, which keeps loops from vectorising.
+"""
+
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -9,15 +13,64 @@ from psr_gym.model.operators import Operators
 
 _NEGLIGIBLE = 1e-18
 _IMPOSSIBLE = 1e-14
+_ROUNDING = 1e-5  # Relative. A state that was shown as float32 and handed back is not lost.
+
+_NORMALIZER, _RESTING, _LOW, _HIGH, _LEAST, _MOST = range(6)
 
 
 class Filter(NamedTuple):
-    """A model as its kernels read it. `vectors` holds normalizer, resting state, low and high."""
+    """A model as `filter_steps` reads it: in few arrays, since each adds to the cost of a call.
 
-    operators: Operators
+    Attributes:
+        matrices, weights: As in `Operators`.
+        blocks: (actions, outcomes, 4), each operator's matrix, first column, stop and offset.
+        events: `events[events[e]:events[e + 1]]` are the outcomes of event e.
+        vectors: Normalizer, resting state, the bounds, and the bounds with room for rounding.
+    """
+
+    matrices: np.ndarray
+    weights: np.ndarray
+    blocks: np.ndarray
+    events: np.ndarray
     vectors: np.ndarray
-    event_offsets: np.ndarray
-    event_outcomes: np.ndarray
+
+    @classmethod
+    def of(
+        cls,
+        operators: Operators,
+        events: tuple[np.ndarray, np.ndarray],
+        normalizer: np.ndarray,
+        resting_state: np.ndarray,
+        state_bounds: np.ndarray,
+    ) -> Self:
+        matrices, table, first, stop, weights, offsets = operators
+        blocks = np.stack(np.broadcast_arrays(table, first, stop, offsets), -1, dtype=np.int32)
+        edges, members = events
+        slack = np.array([[-_ROUNDING], [_ROUNDING]]) * np.abs(state_bounds).max()
+        vectors = np.vstack([normalizer, resting_state, state_bounds, state_bounds + slack])
+        return cls(matrices, weights, blocks, np.r_[edges + len(edges), members], vectors)
+
+
+@kernel
+def _multiply(
+    matrices: np.ndarray,
+    weights: np.ndarray,
+    block: tuple[int, int, int, int],
+    action: int,
+    state: np.ndarray,
+    out: np.ndarray,
+) -> None:
+    matrix, first, offset = np.uint64(block[0]), np.uint64(block[1]), np.uint64(block[3])
+    width = np.uint64(block[2] - block[1])
+    for column in range(width):
+        out[first + column] = 0.0
+    for source in range(np.uint64(len(state))):
+        share = state[source]
+        if abs(share) > _NEGLIGIBLE:
+            for column in range(width):
+                out[first + column] += share * matrices[matrix, source, first + column]
+    for column in range(width):
+        out[first + column] *= weights[action, offset + column]
 
 
 @kernel
@@ -25,87 +78,76 @@ def apply_operator(
     operators: Operators, state: np.ndarray, action: int, outcome: int, out: np.ndarray
 ) -> None:
     """Write `state @ operator` into the outcome's block of `out`, and leave the rest alone."""
-    first, stop = operators.first[outcome], operators.stop[outcome]
-    matrix, block = operators.matrices[operators.table[action, outcome]], out[first:stop]
-    block[:] = 0.0
-    for source in range(len(state)):
-        share = state[source]
-        if abs(share) > _NEGLIGIBLE:
-            row = matrix[source, first:stop]
-            for column in range(len(block)):
-                block[column] += share * row[column]
-    weights = operators.weights[action, operators.offsets[outcome] :]
-    for column in range(len(block)):
-        block[column] *= weights[column]
+    matrices, table, first, stop, weights, offsets = operators
+    block = table[action, outcome], first[outcome], stop[outcome], offsets[outcome]
+    _multiply(matrices, weights, block, action, state, out)
 
 
 @kernel
-def _condition(model: Filter, state: np.ndarray, action: int, event: int, out: np.ndarray) -> bool:
-    """Write the next state into `out`. False if the event is impossible or the state invalid."""
-    operators, vectors = model.operators, model.vectors
-    outcomes = model.event_outcomes[model.event_offsets[event] : model.event_offsets[event + 1]]
-    out[:] = 0.0
-    if len(outcomes) == 1:
-        apply_operator(operators, state, action, outcomes[0], out)
-    else:
-        term = np.empty_like(out)
-        for outcome in outcomes:
-            apply_operator(operators, state, action, outcome, term)
-            for column in range(operators.first[outcome], operators.stop[outcome]):
-                out[column] += term[column]
-    probability = 0.0
-    for column in range(len(out)):
-        probability += out[column] * vectors[0, column]
-    valid = probability > _IMPOSSIBLE
-    for column in range(len(out)):
-        out[column] /= probability
-        valid &= (out[column] >= vectors[2, column]) & (out[column] <= vectors[3, column])
-    return valid
+def filter_steps(
+    matrices: np.ndarray,
+    weights: np.ndarray,
+    blocks: np.ndarray,
+    events: np.ndarray,
+    vectors: np.ndarray,
+    before: np.ndarray,
+    actions: np.ndarray,
+    happened: np.ndarray,
+    after: np.ndarray,
+) -> None:
+    """Row by row, write into `after` the state b M / (b M m) that follows the one in `before`.
 
-
-@kernel
-def advance(model: Filter, state: np.ndarray, action: int, event: int, out: np.ndarray) -> None:
-    """Write the state after an action and an event into `out`: b M / (b M m).
+    The first five arguments are a `Filter`. Rows with a negative action are left alone. To run
+    along a sequence, let `after` be `before` shifted by one row.
 
     An event that the state rules out shows that the state was wrong. The history is then
     dropped: the filter conditions the resting (average) state instead, or, failing that, rests.
     """
-    resting = model.vectors[1]
-    for prior in (state, resting):
-        if _condition(model, prior, action, event, out):
-            return
-    for column in range(len(out)):
-        out[column] = resting[column]
+    rank = vectors.shape[1]
+    scratch = np.empty((3, rank))
+    state, term, total = scratch[0], scratch[1], scratch[2]
+    for row in range(len(actions)):
+        action, event = np.int64(actions[row]), happened[row]
+        if action < 0:
+            continue
+        for column in range(rank):
+            state[column] = before[row, column]
+        for _ in range(2):
+            for column in range(rank):
+                total[column] = 0.0
+            for member in range(events[event], events[event + 1]):
+                outcome = events[member]
+                first, stop = blocks[action, outcome, 1], blocks[action, outcome, 2]
+                block = blocks[action, outcome, 0], first, stop, blocks[action, outcome, 3]
+                _multiply(matrices, weights, block, action, state, term)
+                for inside in range(np.uint64(first), np.uint64(stop)):
+                    total[inside] += term[inside]
+            probability = 0.0
+            for column in range(rank):
+                probability += total[column] * vectors[_NORMALIZER, column]
+            valid, scale = probability > _IMPOSSIBLE, 1 / probability
+            for column in range(rank):
+                value = total[column] * scale
+                valid &= (value >= vectors[_LEAST, column]) & (value <= vectors[_MOST, column])
+                after[row, column] = min(max(value, vectors[_LOW, column]), vectors[_HIGH, column])
+            if valid:
+                break
+            for column in range(rank):
+                state[column] = after[row, column] = vectors[_RESTING, column]
 
 
 @kernel
-def advance_each(
-    model: Filter, states: np.ndarray, actions: np.ndarray, events: np.ndarray
-) -> np.ndarray:
-    """One step for each of several independent states."""
-    out = np.empty_like(states)
-    for row in range(len(states)):
-        advance(model, states[row], np.int64(actions[row]), np.int64(events[row]), out[row])
-    return out
-
-
-@kernel
-def run_filter(
-    model: Filter,
-    start_states: np.ndarray,
-    state: np.ndarray,
-    actions: np.ndarray,
+def filter_step(
+    matrices: np.ndarray,
+    weights: np.ndarray,
+    blocks: np.ndarray,
     events: np.ndarray,
-) -> np.ndarray:
-    """`state`, and then the state at each position of some sequences."""
-    states = np.empty((len(actions) + 1, len(state)))
-    for column in range(len(state)):
-        states[0, column] = state[column]
-    for at in range(len(actions)):
-        action, event = np.int64(actions[at]), np.int64(events[at])
-        if action >= 0:
-            advance(model, states[at], action, event, states[at + 1])
-        else:
-            for column in range(len(state)):
-                states[at + 1, column] = start_states[event, column]
-    return states
+    vectors: np.ndarray,
+    state: np.ndarray,
+    action: int,
+    event: int,
+) -> None:
+    """`filter_steps` for one state, in place."""
+    step, row = np.empty(2, np.int32), state.reshape(1, len(state))
+    step[0], step[1] = action, event
+    filter_steps(matrices, weights, blocks, events, vectors, row, step[:1], step[1:], row)

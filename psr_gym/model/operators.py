@@ -5,6 +5,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from psr_gym import checks
+from psr_gym.jit import kernel
 
 
 class Operators(NamedTuple):
@@ -48,24 +49,22 @@ class Operators(NamedTuple):
         return self.matrices.shape[-1]
 
     def checked(self, n_actions: int, n_outcomes: int) -> Self:
-        """With the types that the kernels are compiled for, and every index in range."""
-        types = (float, np.int64, np.int64, np.int64, float, np.int64)
-        matrices, table, first, stop, weights, offsets = arrays = [
-            np.require(array, kind, "CW") for array, kind in zip(self, types, strict=True)
-        ]
+        """Read-only, with the types that the kernels are compiled for, and indices in range."""
+        rank = checks.whole_number("the rank", self.rank)
+        matrices = checks.frozen("the operators", self.matrices, float, None, rank, rank)
+        table = checks.frozen("the operators' table", self.table, np.int64, n_actions, n_outcomes)
+        weights = checks.frozen("the operators' weights", self.weights, float, n_actions, None)
+        first, stop, offsets = (
+            checks.frozen("the operators' blocks", array, np.int64, n_outcomes)
+            for array in (self.first, self.stop, self.offsets)
+        )
         if not (
-            matrices.shape[1:] == (self.rank, self.rank)
-            and table.shape == (n_actions, n_outcomes)
-            and first.shape == stop.shape == offsets.shape == (n_outcomes,)
-            and weights.shape[:-1] == (n_actions,)
-            and ((table >= 0) & (table < len(matrices))).all()
-            and ((first >= 0) & (first <= stop) & (stop <= self.rank)).all()
+            ((table >= 0) & (table < len(matrices))).all()
+            and ((first >= 0) & (first <= stop) & (stop <= rank)).all()
             and ((offsets >= 0) & (offsets <= weights.shape[1] - stop + first)).all()
-            and np.isfinite(matrices).all()
-            and np.isfinite(weights).all()
         ):
-            raise ValueError("the operators are not finite, or do not fit the model's symbols")
-        return self._make(arrays)
+            raise ValueError("the operators do not fit the model's symbols")
+        return self._make((matrices, table, first, stop, weights, offsets))
 
     def block(self, action: int, outcome: int) -> tuple[slice, np.ndarray]:
         """The columns of an operator that can be nonzero, and their values."""
@@ -88,7 +87,30 @@ class Operators(NamedTuple):
         shape = (len(self.table), self.rank, self.table.shape[1])
         checks.allocation("the model's table of predictions", *shape)
         products = np.empty(shape)
-        for action, outcome in np.ndindex(self.table.shape):
-            columns, values = self.block(action, outcome)
-            products[action, :, outcome] = values @ vector[columns]
+        _times(*self, checks.frozen("the vector", vector, float, self.rank), products)
         return products
+
+
+@kernel
+def _times(
+    matrices: np.ndarray,
+    table: np.ndarray,
+    first: np.ndarray,
+    stop: np.ndarray,
+    weights: np.ndarray,
+    offsets: np.ndarray,
+    vector: np.ndarray,
+    products: np.ndarray,
+) -> None:
+    scaled = np.empty(len(vector))
+    for action in range(table.shape[0]):
+        for outcome in range(table.shape[1]):
+            matrix, start = table[action, outcome], np.uint64(first[outcome])
+            width, offset = np.uint64(stop[outcome] - first[outcome]), np.uint64(offsets[outcome])
+            for column in range(width):
+                scaled[column] = weights[action, offset + column] * vector[start + column]
+            for row in range(len(vector)):
+                total = 0.0
+                for column in range(width):
+                    total += matrices[matrix, row, start + column] * scaled[column]
+                products[action, row, outcome] = total

@@ -17,6 +17,8 @@ class ModelEnv(gym.Env):
         if len(codec.alphabet.components) < codec.observation_layout.width:
             raise ValueError("only a model of the whole observation can be sampled")
         self._model, self._rows = model, codec.alphabet.decode()
+        self._recorded = codec.alphabet.observed[codec.symbols] | codec.terminal
+        self._masks = None if codec.masks.rows.all() else codec.masks.rows.astype(np.int8)
         self.observation_space = codec.observation_layout.space
         self.action_space = codec.action_layout.space
 
@@ -31,7 +33,7 @@ class ModelEnv(gym.Env):
         model, codec = self._model, self._model.codec
         inputs = np.array([codec.action_layout.index(action)])
         predicted = model.predict_outcomes(self._state, inputs)[0, :-1]
-        recorded = predicted * (codec.alphabet.observed[codec.symbols] | codec.terminal)
+        recorded = predicted * self._recorded
         outcome = self._draw(recorded if recorded.any() else predicted)
         reward = codec.rewards[inputs[0], outcome]
         if model.reward_vectors is not None:
@@ -42,10 +44,9 @@ class ModelEnv(gym.Env):
         return observation, float(reward), bool(terminated), False, info
 
     def _draw(self, weights: np.ndarray) -> int:
-        return int(self.np_random.choice(len(weights), p=weights / weights.sum()))
+        totals = weights.cumsum()
+        return int(totals[:-1].searchsorted(self.np_random.random() * totals[-1], "right"))
 
     def _show(self, symbol: int, mask: int) -> tuple[Any, dict]:
-        codec = self._model.codec
-        masks = codec.masks.rows.astype(np.int8)
-        info = {} if masks.all() else {"action_mask": masks[mask]}
-        return codec.observation_layout.unflatten(self._rows[symbol].copy()), info
+        info = {} if self._masks is None else {"action_mask": self._masks[mask].copy()}
+        return self._model.observation_layout.unflatten(self._rows[symbol].copy()), info

@@ -72,7 +72,8 @@ class Tracker(Storable):
     @property
     def feature_space(self) -> spaces.Box:
         low, high = (np.asarray(bound, np.float32) for bound in self.bounds())
-        return spaces.Box(low, high, dtype=np.float32)
+        # Gymnasium warns of a Box whose ends are equal.
+        return spaces.Box(low, np.maximum(high, np.nextafter(low, np.inf)), dtype=np.float32)
 
     def require_spaces(self, source: Any) -> None:
         """Refuse an environment or episodes with other spaces than this tracker was made for."""

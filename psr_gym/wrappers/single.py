@@ -1,5 +1,6 @@
 """The wrapper for one environment."""
 
+import os
 from collections.abc import Sequence
 from typing import Any, Self, SupportsFloat
 
@@ -26,6 +27,13 @@ class PredictiveState(gym.Wrapper, gym.utils.RecordConstructorArgs):
     def __init__(
         self, env: gym.Env, model: Tracker | FilePath, tests: Sequence[Test] | None = None
     ) -> None:
+        if not isinstance(env, gym.Env):
+            raise ValueError(
+                f"expected a gymnasium.Env, not {type(env).__name__}; "
+                "VectorPredictiveState wraps a vector environment"
+            )
+        if isinstance(model, os.PathLike):
+            model = os.fspath(model)  # As text, a path lets the spec go to JSON.
         gym.utils.RecordConstructorArgs.__init__(self, model=model, tests=tests)
         gym.Wrapper.__init__(self, env)
         self.model = load_tracker(model)

@@ -1,0 +1,29 @@
+"""The choice of what a model sees of a step."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Signals:
+    """What a model predicts and conditions on, besides the observation after each step.
+
+    Attributes:
+        components: The components of the observation to model; None for all that are not given.
+        given: Components to condition on without predicting them. Like the action, their value
+            is the one known before the step.
+    """
+
+    reset: bool = True
+    reward: bool = True
+    termination: bool = True
+    action_mask: bool = True
+    components: Sequence[int] | None = None
+    given: Sequence[int] = ()
+
+    def __post_init__(self) -> None:
+        components = None if self.components is None else tuple(self.components)
+        vars(self).update(components=components, given=tuple(self.given))
+
+
+OBSERVATIONS_ONLY = Signals(reset=False, reward=False, termination=False, action_mask=False)
