@@ -188,7 +188,7 @@ def _shard_tasks(
     n_shards = -(-steps // checks.whole_number("shard_steps", shard_steps))
     seeds = split_seed(seed)[1].integers(2**31, size=(n_shards, 2)).tolist()
     return [
-        partial(_shard, make_env, (steps + number) // n_shards, make_policy, *pair, episode_steps)
+        partial(_shard, make_env, (steps + number) // n_shards, make_policy, pair, episode_steps)
         for number, pair in enumerate(seeds)
     ]
 
@@ -197,10 +197,10 @@ def _shard(
     make_env: Callable[[], Any],
     steps: int,
     make_policy: Callable[[int], Any] | None,
-    seed: int,
-    policy_seed: int,
+    seeds: Sequence[int],
     episode_steps: int | None,
 ) -> Episodes:
+    seed, policy_seed = seeds
     policy = None if make_policy is None else make_policy(policy_seed)
     with closing(make_env()) as env:
         return collect(env, steps, policy, seed, episode_steps)

@@ -23,6 +23,8 @@ def fit_codec(shards: Shards, signals: Signals) -> Codec:
 
     Only the cells of continuous observations and rewards come from a sample.
     """
+    if not isinstance(signals, Signals):
+        raise ValueError(f"signals must be a psr_gym.Signals, not {signals!r:.60}")
     blank, parts = shards.blank, shards.distributed()
     layout, components = blank.observation_layout, signals.components
     if components is None:
@@ -39,19 +41,15 @@ def fit_codec(shards: Shards, signals: Signals) -> Codec:
     *keys, masks = _joined(symbols, "observations", "observations", "action masks")
     alphabet.table, contexts.table = map(RowTable, keys)
     known = (signals, alphabet, contexts, blank.action_layout, edges, masks)
-    draft = Codec(*known, np.zeros((1, 4), int), np.zeros((1, 2), int), edges, edges)
+    draft = Codec(*known, np.zeros((1, 4)), np.zeros((1, 2)), np.zeros((1, 3)), np.ones(1))
     outcomes, openings, starts = _joined(parts.map(partial(_outcomes, draft)), *["outcomes"] * 3)
 
-    resets = np.column_stack([starts, RowTable(openings).index(starts * signals.reset)])
-    codec = Codec(*known, outcomes, openings, resets, np.zeros(len(resets), int))
-    totals = np.zeros((2, codec.n_inputs, codec.n_outcomes))
-    for pairs, reset_counts in parts.map(partial(_counts, codec)):
-        totals += pairs
-        codec.reset_counts = codec.reset_counts + reset_counts
-    codec.counts, earned = totals
-    usual = earned.sum(axis=0) / codec.counts.sum(axis=0)
-    codec.rewards = np.where(codec.counts, earned / codec.counts.clip(1), usual)
-    return codec
+    resets = np.column_stack([starts, RowTable(openings).index(starts * int(signals.reset))])
+    tables = (*known, outcomes, openings, resets)
+    uncounted = Codec(*tables, np.ones(len(resets)))
+    (counts, earned), reset_counts = reduce(_added, parts.map(partial(_counts, uncounted)))
+    usual = earned.sum(axis=0) / counts.sum(axis=0)
+    return Codec(*tables, reset_counts, counts, np.where(counts, earned / counts.clip(1), usual))
 
 
 def encode(shards: Shards, codec: Codec) -> Sample:
@@ -114,8 +112,12 @@ def _counts(codec: Codec, episodes: Episodes) -> Tables:
     )
 
 
+def _added(some: Tables, others: Tables) -> Tables:
+    return tuple(map(np.add, some, others))
+
+
 def _distinct(rows: np.ndarray, what: str) -> np.ndarray:
-    return RowTable.distinct(np.ascontiguousarray(rows), what).rows
+    return RowTable.distinct(np.array(rows, order="C"), what).rows
 
 
 def _joined(parts: Iterable[Tables], *names: str) -> Tables:
@@ -130,5 +132,5 @@ def _sampled_pieces(share: float, sequences: Sequences) -> Sequences:
         return sequences
     pieces = sequences.cut(LONGEST_PIECE)
     # Seeded by the shard, or all shards of one shape would keep the same places, or none.
-    rng = np.random.default_rng(zlib.crc32(pieces.outcomes, zlib.crc32(pieces.actions)))
+    rng = np.random.default_rng(zlib.crc32(pieces.outcomes.data, zlib.crc32(pieces.actions.data)))
     return pieces[rng.random(len(pieces)) < share]

@@ -56,8 +56,8 @@ class Shards:
     def n_steps(self) -> int:
         return self._summary.n_steps
 
-    def __len__(self) -> int:
-        """The number of episodes."""
+    @property
+    def n_episodes(self) -> int:
         return self._summary.n_episodes
 
     def __iter__(self) -> Iterator[Episodes]:

@@ -31,11 +31,13 @@ class Learner(BaseEstimator):
         if isinstance(episodes, Shards):
             codec = shard_encoding.fit_codec(episodes, signals)
             model = self.fit_sequences(shard_encoding.encode(episodes, codec), codec)
+            n_episodes = episodes.n_episodes
         else:
             codec, sequences = Codec.fit_encode(episodes, signals)
             model = self.fit_sequences(sequences, codec)
+            n_episodes = len(episodes)
         origin = episodes.origin | {"learner": type(self).__name__, "steps": episodes.n_steps}
-        self.model_ = replace(model, origin=origin | {"episodes": len(episodes)} | model.origin)
+        self.model_ = replace(model, origin=origin | {"episodes": n_episodes} | model.origin)
         return self
 
     def fit_sequences(self, sequences: Sequences, codec: Codec) -> PSR:

@@ -9,6 +9,7 @@ from psr_gym.jit import kernel
 _NEGLIGIBLE = np.float32(1e-4)
 _NOTABLE = np.float32(0.02)
 _ZERO = np.float32(0.0)
+_ONE, _TWO, _THREE, _FOUR = np.arange(1, 5, dtype=np.uint64)
 
 
 class Factors(NamedTuple):
@@ -53,6 +54,12 @@ def _room_for(factors: Factors, bounds: np.ndarray) -> Beliefs:
 
 
 @kernel
+def _four(array: np.ndarray, at: int) -> tuple:
+    """Rows are taken four at a time, which shares each load and store of the vector they meet."""
+    return array[at], array[at + _ONE], array[at + _TWO], array[at + _THREE]
+
+
+@kernel
 def _forward(
     factors: Factors, actions: np.ndarray, outcomes: np.ndarray, beliefs: Beliefs
 ) -> float:
@@ -69,15 +76,23 @@ def _forward(
             first, stop = np.uint64(blocks[outcome, 0]), np.uint64(blocks[outcome, 1])
             for target in range(first, stop):
                 joint[target] = _ZERO
-            for entry in range(offsets[at - 1], end):
-                source, weight = states[entry], weights[entry]
+            entry = offsets[at - 1]
+            while entry + _FOUR <= end:
+                (a, b, c, d), (wa, wb, wc, wd) = _four(states, entry), _four(weights, entry)
+                for target in range(first, stop):
+                    joint[target] += (
+                        wa * transitions[action, a, target] + wb * transitions[action, b, target]
+                    ) + (wc * transitions[action, c, target] + wd * transitions[action, d, target])
+                entry += _FOUR
+            for rest in range(entry, end):
+                source, weight = states[rest], weights[rest]
                 for target in range(first, stop):
                     joint[target] += weight * transitions[action, source, target]
             total = _ZERO
             for target in range(first, stop):
                 joint[target] *= emissions[action, outcome, target]
                 total += joint[target]
-            product *= total
+            product *= float(total)
             if product < 1e-200:
                 log_likelihood, product = log_likelihood + np.log(product), 1.0
         scales[at] = scale = np.float32(1.0) / total
@@ -112,8 +127,25 @@ def _backward(
                 targets[n_targets] = target
                 n_targets += np.uint64(1)
         sparse = 10 * n_targets < stop - first
-        for entry in range(offsets[at - 1], offsets[at]):
-            source, weight, total = states[entry], weights[entry], _ZERO
+        entry = offsets[at - 1]
+        while not sparse and entry + _FOUR <= offsets[at]:
+            (a, b, c, d), (wa, wb, wc, wd) = _four(states, entry), _four(weights, entry)
+            ta = tb = tc = td = _ZERO
+            for column in range(first, stop):
+                ta += transitions[action, a, column] * pull[column]
+                tb += transitions[action, b, column] * pull[column]
+                tc += transitions[action, c, column] * pull[column]
+                td += transitions[action, d, column] * pull[column]
+            future[a], future[b], future[c], future[d] = ta, tb, tc, td
+            for column in range(first, stop):
+                pulled = pull[column]
+                counts.transitions[action, a, column] += wa * pulled
+                counts.transitions[action, b, column] += wb * pulled
+                counts.transitions[action, c, column] += wc * pulled
+                counts.transitions[action, d, column] += wd * pulled
+            entry += _FOUR
+        for rest in range(entry, offsets[at]):
+            source, weight, total = states[rest], weights[rest], _ZERO
             if sparse:
                 for index in range(n_targets):
                     target = targets[index]

@@ -43,6 +43,8 @@ class LikelihoodLearner(Learner):
         model_: The `PSR`, whose state is a belief over the latent states.
     """
 
+    counts_: Counts
+
     def __init__(
         self,
         n_states: int | None = None,
