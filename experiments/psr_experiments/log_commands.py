@@ -1,7 +1,7 @@
 """The commands for logs and stored models. Each imports what it needs when it runs."""
 
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
@@ -74,7 +74,7 @@ def fit(
     from psr_gym.data.logs import open_log
 
     _prepare([out, agent], inputs=[log])
-    episodes = open_log(log, wanted, header, like and psr_gym.PSR.load(like)).episodes
+    episodes = open_log(log, wanted, header, like and _load(like, psr_gym.PSR.load)).episodes
     _say(describe_log(episodes))
     if agent is not None and not (episodes.rewards.any() and episodes.action_layout.n > 1):
         raise ValueError("a policy needs a log with rewards and with more than one action")
@@ -128,7 +128,7 @@ def predict(
     from psr_gym.storage import atomic_path
 
     _prepare([out], inputs=[model, log, agent])
-    fitted, policy = PSR.load(model), None if agent is None else Agent.load(agent)
+    fitted, policy = _load(model, PSR.load), None if agent is None else Agent.load(agent)
     table = prediction_table(fitted, open_log(log, wanted, header, fitted), policy)
     if out is None:
         write_csv(table, sys.stdout.buffer)
@@ -150,7 +150,7 @@ def inspect(
     from psr_gym.model.psr import PSR
     from psr_gym.storage import atomic_path
 
-    tracker = load_tracker(model)
+    tracker = _load(model, load_tracker)
     _say([f"{model}: {model.stat().st_size:,} bytes", *describe_model(tracker)])
     if isinstance(tracker, PSR):
         from psr_experiments.model_plot import draw_model
@@ -161,6 +161,18 @@ def inspect(
         with atomic_path(out) as temporary:
             draw_model(tracker, temporary)
         _say(["", f"Wrote {out}."])
+
+
+def _load(path: Path, load: Callable[[Path], Any]) -> Any:
+    """A model whose `origin`, which is free-form to the model, is as the commands write it."""
+    from psr_experiments.log_summary import describe_model
+
+    model = load(path)
+    try:
+        list(describe_model(model))
+    except (AttributeError, LookupError, TypeError) as error:
+        raise ValueError(f"cannot load {path}: the record of its origin is damaged") from error
+    return model
 
 
 def _wanted(options: dict[str, Any]) -> dict[str, Any]:

@@ -124,7 +124,8 @@ class Alphabet(Storable, stored_as="alphabet"):
         if self._continuous or self.quantizer is not None:
             n_prototypes = 0 if self.quantizer is None else len(self.quantizer.prototypes)
             starts, sizes = np.r_[starts, 0], np.r_[sizes, n_prototypes]
-        checks.indices("the symbols", self.table.rows[self.observed, 1:] - starts, *sizes)
+        rows = checks.frozen("the symbols", self.table.rows, np.int64, None, 1 + len(sizes))
+        checks.indices("the symbols", rows[self.observed, 1:] - starts, *sizes)
 
     @classmethod
     def fit(

@@ -1,6 +1,6 @@
 """Episodes of experience, over flat arrays."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Sequence, Sized
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from typing import Any, NamedTuple, Self, overload
@@ -97,6 +97,7 @@ class Episodes(Storable, stored_as="episodes"):
         """
         if not len(observations):
             raise ValueError("there are no episodes")
+        _lengths(observations)
         seen = Layout(_space_of(observations) if observation_space is None else observation_space)
         rows = [seen.flatten_batch(episode, "observation") for episode in observations]
         lengths = np.array([len(episode) - 1 for episode in rows])
@@ -107,7 +108,7 @@ class Episodes(Storable, stored_as="episodes"):
             ("rewards", rewards, lengths),
             ("action_masks", action_masks, lengths + 1),
         ):
-            if given is not None and [len(episode) for episode in given] != expected.tolist():
+            if given is not None and _lengths(given) != expected.tolist():
                 raise ValueError(
                     f"the lengths of {name} do not fit the observations: an episode of T steps "
                     "has T + 1 observations and action masks, and T actions and rewards"
@@ -267,9 +268,15 @@ def ranges(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
     return np.arange(lengths.sum()) + np.repeat(starts - np.cumsum(lengths) + lengths, lengths)
 
 
-def _space_of(episodes: Sequence[Any]) -> spaces.Space:
-    if any(np.ndim(episode) == 0 for episode in episodes):
+def _lengths(episodes: Sequence[Any]) -> list[int]:
+    if not all(isinstance(episode, Sized) for episode in episodes):
         raise ValueError("give a list with one array per episode, also for a single episode")
+    return [len(episode) for episode in episodes]
+
+
+def _space_of(episodes: Sequence[Any]) -> spaces.Space:
+    if min(_lengths(episodes)) == 0:
+        raise ValueError("every episode needs at least one step")
     values = np.concatenate(episodes)
     if values.dtype.kind == "f":
         return spaces.Box(-np.inf, np.inf, values.shape[1:], np.float64)

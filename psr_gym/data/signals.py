@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from psr_gym import checks
+
 
 @dataclass(frozen=True)
 class Signals:
@@ -22,6 +24,8 @@ class Signals:
     given: Sequence[int] = ()
 
     def __post_init__(self) -> None:
+        for name in "reset", "reward", "termination", "action_mask":
+            checks.one_of(name, getattr(self, name), True, False)
         components = None if self.components is None else tuple(self.components)
         vars(self).update(components=components, given=tuple(self.given))
 

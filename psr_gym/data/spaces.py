@@ -46,8 +46,8 @@ class Layout(Storable, stored_as="layout"):
         if not len(self.names) == len(self.labels) == self.width:
             raise ValueError(f"{space} needs {self.width} names and lists of labels")
         for size, known in zip(self.sizes.tolist(), self.labels, strict=True):
-            if known is not None and len(known) != size:
-                raise ValueError(f"a component of {size} values has {len(known)} labels")
+            if known is not None and not len(known) == len(set(known)) == size:
+                raise ValueError(f"a component of {size} values needs as many distinct labels")
 
     def flatten(self, value: Any) -> np.ndarray:
         """One value of the space as a row, which may share its memory."""

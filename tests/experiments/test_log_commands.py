@@ -1,5 +1,6 @@
 import io
 import math
+from dataclasses import replace
 from pathlib import Path
 
 import gymnasium as gym
@@ -9,7 +10,6 @@ import pytest
 from matplotlib.image import imread
 
 import psr_gym
-from psr_agents import FittedQ
 from psr_experiments.cli import main
 from psr_experiments.held_out import held_out_losses
 
@@ -150,19 +150,34 @@ def test_held_out_steps_are_hidden_from_the_learner_and_scored_alone(n_episodes)
     assert result["losses"]["frequencies"] == pytest.approx(math.log(2), abs=0.06)
 
 
-@pytest.mark.parametrize("change", [0.1, 0.5])
-def test_a_policy_from_a_log_keeps_to_the_actions_tried_in_a_like_state(change):
-    places = np.where(np.cumsum(np.random.default_rng(0).random(600) < change) % 2, "road", "cliff")
-    actions = np.where(
-        (places == "road") & (np.random.default_rng(1).random(600) < 0.5), "run", "walk"
-    )
-    frame = pd.DataFrame({"observation": places, "action": actions})
-    episodes = psr_gym.read_log(frame.assign(reward=np.where(actions == "run", 5, -1)))
-    tracker = psr_gym.learn(episodes, seed=0)
-    if change == 0.5:  # The place then predicts nothing, so the state does not hold it.
-        latest = psr_gym.Window(episodes.observation_space, episodes.action_space)
-        tracker = psr_gym.SideBySide([tracker, latest])
-    tracked = tracker.track(episodes)
-    agent = FittedQ(random_state=0).fit(tracked)
-    chosen = [agent.act(state) for state in tracked.observation_rows[:100]]
-    assert chosen == (places[:100] == "cliff").tolist()
+@pytest.mark.parametrize("change", [0.1, 0.5])  # At 0.5 the place predicts nothing.
+@pytest.mark.parametrize("column", ["observation", "next_observation"])
+def test_a_policy_from_a_log_keeps_to_the_actions_tried_in_a_like_state(command, change, column):
+    rng = np.random.default_rng(0)
+    places = np.where(np.cumsum(rng.random((30, 21)) < change, axis=1) % 2, "cliff", "road")
+    before = places[:, :-1].ravel()
+    runs = (before == "road") & (rng.random(600) < 0.5)
+    log = {
+        "episode": np.arange(600) // 20,
+        column: before if column == "observation" else places[:, 1:].ravel(),
+        "action": np.where(runs, "run", "walk"),
+        "reward": np.where(runs, 5, -1),
+    }
+    pd.DataFrame(log).to_csv("log.csv", index=False)
+    command("fit log.csv --out m --agent a")
+    chosen = pd.read_csv(io.StringIO(command("predict m log.csv --agent a")))["policy action"]
+    known = (np.arange(600) % 20 > 0) | (column == "observation")
+    assert (chosen[known & (before == "cliff")] == "walk").all()
+    assert (chosen[known & (before == "road")] == "run").mean() > 0.8
+
+    log[column][5] = "bog"
+    pd.DataFrame(log).to_csv("log.csv", index=False)
+    assert len(command("predict m log.csv --agent a").splitlines()) == 601
+
+
+@pytest.mark.parametrize("line", ["inspect m", "predict m log.csv", "fit log.csv --like m"])
+def test_a_model_with_a_damaged_origin_is_refused_by_name(command, line):
+    delay_log(2, 5).to_csv("log.csv", index=False)
+    model = psr_gym.SpectralLearner().fit(psr_gym.read_log("log.csv")).model_
+    replace(model, origin={"log": {"columns": 3}}).save("m")
+    assert "cannot load m: the record of its origin is damaged" in command(line, 1)
