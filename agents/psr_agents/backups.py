@@ -11,7 +11,8 @@ from psr_gym.model.psr import PSR
 _MAX_HORIZON = 200
 _HORIZONS = 5
 _TOLERANCE = 1e-5
-_UNLIKELY = 1e-2
+_SUCCESSORS = 6_000
+_UNLIKELY = (1e-4, 2e-2)
 _SWEEPS = 3
 
 
@@ -33,7 +34,9 @@ def value_vectors(
     points = np.vstack([points[:1].repeat(n_actions, axis=0), points[1:]])
     masks = np.vstack([np.eye(n_actions, dtype=bool), masks[1:]])
     checks.allocation("the plans", len(points), n_actions, codec.n_outcomes + model.rank)
-    likely = (points @ model.readout).transpose(1, 0, 2) > _UNLIKELY
+    odds = (points @ model.readout).transpose(1, 0, 2)
+    affordable = np.quantile(odds, max(0, 1 - _SUCCESSORS / odds.size))
+    likely = odds > np.clip(affordable, *_UNLIKELY)
     likely[0], likely[..., codec.terminal] = True, False
     triples = np.argwhere(likely)
     successors = _successors(model.operators, points, triples)

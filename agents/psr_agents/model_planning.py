@@ -11,6 +11,7 @@ from psr_gym.model.psr import PSR
 _EFFORT = 0.15
 _OPTIMISM = 1.0
 _CAUTION = -0.02
+_MAX_POINTS = 500
 
 
 class ModelPlanning:
@@ -22,10 +23,11 @@ class ModelPlanning:
 
     def improve(self, episodes: Episodes) -> tuple[PSR, Agent]:
         model = self._learner.fit(episodes).model_
-        planner = PointBased(self._discount, optimism=_CAUTION, random_state=self._rng)
+        points = min(50 + episodes.n_steps // 200, _MAX_POINTS)
+        planner = PointBased(self._discount, points, _CAUTION, self._rng)
         return model, planner.fit(model, episodes)
 
     def explorer(self, episodes: Episodes) -> Agent:
         """An agent on the latest model that is drawn to what it has rarely tried."""
-        planner = PointBased(self._discount, 50, _OPTIMISM, self._rng)
+        planner = PointBased(self._discount, 30, _OPTIMISM, self._rng)
         return planner.fit(self._learner.model_, episodes)

@@ -20,10 +20,8 @@ from psr_gym.model.tracker import Tracker
 from psr_gym.wrappers.single import PredictiveState
 
 MIN_STEPS = 10
-_ROUNDS = 10
-_STEPS_PER_ROUND = 200
+_MAX_ROUNDS = 12
 _FIRST_SHARE, _TRIAL_SHARE, _PLAYOFF_SHARE = 0.12, 0.25, 0.06
-_CHALLENGE_ROUNDS = (0, 3, 6)
 PLANNING, FEATURES = "PSR and point-based planning", "Parts, window and Q-network"
 
 
@@ -98,22 +96,23 @@ def _play_rounds(
         PLANNING: planning,
         FEATURES: FeatureLearning(discount, rng.spawn(1)[0]),
     }
-    rounds = int(np.clip(steps // _STEPS_PER_ROUND, 1, _ROUNDS))
+    rounds = int(np.clip(math.log2(steps / 64), 1, _MAX_ROUNDS))
+    challenges = {0, rounds // 3, 2 * rounds // 3}
     # The last round's model has seen all the exploration, so only trials follow it.
     ends = np.linspace(_FIRST_SHARE if rounds > 1 else 0.7, 1 - _PLAYOFF_SHARE, rounds) * steps
-    trial_steps = math.ceil(_TRIAL_SHARE * steps / (rounds + len(_CHALLENGE_ROUNDS)))
+    trial_steps = math.ceil(_TRIAL_SHARE * steps / (rounds + len(challenges)))
     practice.explore(None, int(ends[0]))
     leader = PLANNING
     for number in range(rounds):
         latest = {}
         for name, candidate in candidates.items():
-            if (name == leader or number in _CHALLENGE_ROUNDS) and practice.steps < steps:
+            if (name == leader or number in challenges) and practice.steps < steps:
                 latest[name] = Trial(name, Policy(*candidate.improve(practice.episodes)))
                 practice.measure(latest[name], trial_steps, steps)
                 trials.append(latest[name])
         if len(latest) > 1:
-            other = FEATURES if leader == PLANNING else PLANNING
-            leader = other if latest[other].beats(latest[leader]) else leader
+            # Planning is the better bet, and its model can be queried, so it wins when in doubt.
+            leader = FEATURES if latest[FEATURES].beats(latest[PLANNING]) else PLANNING
         if number + 1 < rounds and latest:
             policy = latest[leader].policy
             if leader == PLANNING:
@@ -130,7 +129,7 @@ def _ranked(trials: list[Trial]) -> list[Trial]:
 
     def merit(trial: Trial) -> tuple[float, int]:
         later = sum(other.steps > trial.steps for other in trials if other.name == trial.name)
-        doubt = (later > 0) * 2 + (trial.name != PLANNING)
+        doubt = 2 * (later > 0) + 2 * (trial.name != PLANNING)
         return trial.score - doubt * noise, trial.steps
 
     noise = float(np.median([trial.error for trial in trials[-4:]]))

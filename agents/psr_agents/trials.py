@@ -56,7 +56,7 @@ class Trial:
         return float(spread / math.sqrt(len(self.scores)))
 
     def beats(self, other: "Trial") -> bool:
-        return self.score - other.score > math.hypot(self.error, other.error)
+        return self.score - other.score > 1.5 * math.hypot(self.error, other.error)
 
 
 def sometimes_random(

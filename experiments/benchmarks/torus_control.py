@@ -20,7 +20,7 @@ def layouts(first_seed, count, **options):
         yield gym.make("psr_gym/Torus-v0", **{"size": size, "layout_seed": seed} | options), seed
 
 
-def qmdp_return(env, episodes):
+def qmdp_return(env, episodes, seed):
     """The return of acting on the true belief as if the state were about to be revealed."""
     pomdp = env.unwrapped.pomdp
     values = np.nan_to_num(action_values(pomdp, 1_000, 0.99))
@@ -29,14 +29,14 @@ def qmdp_return(env, episodes):
         return int(np.where(info["action_mask"], values @ belief, -np.inf).argmax())
 
     wrapped = psr_gym.PredictiveState(env, psr_gym.PSR.from_pomdp(pomdp))
-    return psr_agents.evaluate(wrapped, policy, episodes, seed=1).mean
+    return psr_agents.evaluate(wrapped, policy, episodes, seed + 1).mean
 
 
 def ours(env, steps, seed, episodes):
     started = time.perf_counter()
     result = psr_agents.train(env, steps, seed=seed)
     seconds = time.perf_counter() - started
-    return psr_agents.evaluate(result.wrap(env), result.agent, episodes, seed=1).mean, seconds
+    return psr_agents.evaluate(result.wrap(env), result.agent, episodes, seed + 1).mean, seconds
 
 
 class Recurrent:
@@ -65,14 +65,14 @@ def recurrent_ppo(env, steps, seed, episodes):
     started = time.perf_counter()
     model = RecurrentPPO("MlpLstmPolicy", env, gamma=0.95, seed=seed, device="cpu").learn(steps)
     seconds = time.perf_counter() - started
-    return psr_agents.evaluate(env, Recurrent(model), episodes, seed=1).mean, seconds
+    return psr_agents.evaluate(env, Recurrent(model), episodes, seed + 1).mean, seconds
 
 
 def compare(name, envs, steps, episodes, learners):
     def row(env, seed):
         pomdp, slipping = env.unwrapped.pomdp, env.spec.kwargs.get("slip")
         floor = exact_return(pomdp, STEP_LIMIT, reduce=np.nanmean)
-        optimum = qmdp_return(env, episodes) if slipping else exact_return(pomdp, STEP_LIMIT)
+        optimum = qmdp_return(env, episodes, seed) if slipping else exact_return(pomdp, STEP_LIMIT)
         results = [learner(env, steps, seed, episodes) for learner in learners]
         cells = [cell for got, took in results for cell in (share(got, floor, optimum), took)]
         return [env.spec.kwargs["size"], seed, *cells]

@@ -164,6 +164,15 @@ class Counts:
             symbols=None if self.symbols is None else self.symbols[kept],
         )
 
+    def plus(self, other: Self, scale: float = 1.0) -> Self:
+        """The sum of two sets of counts over the same states, times `scale`."""
+        return replace(
+            self,
+            transitions=(self.transitions + other.transitions) * scale,
+            emissions=(self.emissions + other.emissions) * scale,
+            starts=(self.starts + other.starts) * scale,
+        )
+
     def with_prior(self, prior: Prior) -> Self:
         return replace(self, prior=prior)
 

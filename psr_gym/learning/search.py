@@ -52,6 +52,10 @@ class Search:
     def best(self, *candidates: Candidate) -> Candidate:
         return max(candidates, key=self.merit)
 
+    def nudge(self, counts: Counts) -> Candidate:
+        """Half a step of EM. On little data, a whole one can already overfit a good start."""
+        return self.judge(counts.plus(self.training.expectation(counts)[0], 0.5))
+
     def climb(
         self, counts: Counts, iterations: int = _MAX_ITERATIONS, keep_last: bool = False
     ) -> Candidate:
@@ -85,7 +89,7 @@ class Search:
             if until is not None and current.counts.n_states >= until:
                 break
             doubled = self.climb(self._split(current.counts, next(keeps)), keep_last=True)
-            current = self.best(self.shrink(doubled), doubled)
+            current = self.shrink(doubled)
             gained = self.merit(current) > self.merit(best) + 2 / self.held_out.n_steps
             failures = 0 if gained else failures + 1
             best = self.best(best, current)
@@ -95,15 +99,19 @@ class Search:
 
     def shrink(self, candidate: Candidate) -> Candidate:
         """Merge the states that differ little, and then ever more while held-out data gains."""
-        costs = self._merge_costs(candidate.counts)
-        for penalty in _MERGE_PENALTIES:
-            merged = _merged(candidate.counts, costs, penalty)
-            if merged.n_states < candidate.counts.n_states:
-                smaller = self.climb(merged, 4)
-                if penalty > _MERGE_PENALTIES[0] and self.merit(smaller) < self.merit(candidate):
-                    break
-                candidate, costs = smaller, self._merge_costs(smaller.counts)
-        return candidate
+        original, costs = candidate, self._merge_costs(candidate.counts)
+        for stage, penalty in enumerate(_MERGE_PENALTIES):
+            into = _pairing(costs, penalty)
+            kept = np.unique(into)
+            if len(kept) == len(into):
+                continue
+            smaller = self.climb(candidate.counts.merge(into), 3)
+            if penalty > _MERGE_PENALTIES[0] and self.merit(smaller) < self.merit(candidate):
+                break
+            # Later merges touch few states, so the costs of the rest still hold.
+            candidate = smaller
+            costs = costs[np.ix_(kept, kept)] if stage else self._merge_costs(smaller.counts)
+        return self.best(candidate, original)
 
     def polish(self, candidate: Candidate) -> Candidate:
         """Move to a sharper or a more cautious prior, for as long as held-out data gains."""
@@ -134,16 +142,16 @@ class Search:
         return costs
 
 
-def _merged(counts: Counts, costs: np.ndarray, penalty: float) -> Counts:
-    """Merge disjoint pairs of states that cost less than `penalty`, the cheapest first."""
+def _pairing(costs: np.ndarray, penalty: float) -> np.ndarray:
+    """For each state, the one to merge it into: disjoint pairs below `penalty`, cheapest first."""
     cheap = np.triu(costs < penalty, k=1)
     pairs = np.argwhere(cheap)[np.argsort(costs[cheap], kind="stable")]
-    into, taken = np.arange(counts.n_states), set()
+    into, taken = np.arange(len(costs)), set()
     for one, other in pairs.tolist():
         if one not in taken and other not in taken:
             taken |= {one, other}
             into[other] = one
-    return counts.merge(into)
+    return into
 
 
 def _extrapolated(counts: Counts, previous: Counts) -> Counts:

@@ -36,14 +36,16 @@ def chain(sequences: Sequences, codec: Codec, blocked: bool) -> Counts:
 def blurred(sharp: Counts) -> Counts:
     """A chain whose states linger, and also emit the symbols that are their neighbours in time.
     It suits noisy readings of something that changes slowly."""
+    same = np.eye(sharp.n_states, dtype=np.float32)
     together = sharp.transitions.sum(axis=0)
-    together = together + together.T + np.eye(sharp.n_states, dtype=np.float32)
+    together = together + together.T + same
     neighbours = together / together.sum(axis=1, keepdims=True)
+    nearby = (neighbours + np.linalg.matrix_power(neighbours, 3)) / 2
     visits = sharp.transitions.sum(axis=2, keepdims=True)
     return replace(
         sharp,
-        transitions=(sharp.transitions + visits * np.eye(sharp.n_states, dtype=np.float32)) / 2,
-        emissions=(sharp.emissions + sharp.emissions @ neighbours) / 2,
+        transitions=(sharp.transitions + visits * (nearby + 4 * same)) / 6,
+        emissions=(sharp.emissions + sharp.emissions @ nearby) / 2,
     )
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -55,22 +56,24 @@ def load(path: FilePath | None) -> np.ndarray:
     return readings
 
 
-def measure(settings: Settings, repeat: Repeat) -> Iterator[Row]:
-    prototype_seed, seed = repeat.seeds(2)
-    readings = repeat.data
-    held_out = np.array_split(np.arange(len(readings)), settings.repeats)[repeat.number]
+def split(
+    readings: np.ndarray, fold: int, folds: int, n_prototypes: int, seed: int
+) -> tuple[Episodes, Episodes]:
+    """Training and test episodes, labelled by prototypes drawn from the training readings."""
+    held_out = np.array_split(np.arange(len(readings)), folds)[fold]
     candidates = np.delete(readings, held_out, axis=0)
-    prototypes = np.random.default_rng(prototype_seed).choice(
-        candidates, settings.prototypes, replace=False
-    )
+    prototypes = np.random.default_rng(seed).choice(candidates, n_prototypes, replace=False)
     labels = pairwise_distances_argmin(readings, prototypes)
     before, during, after = np.split(labels, [held_out[0], held_out[-1] + 1])
-    space = spaces.Discrete(settings.prototypes)
-    training = Episodes.from_arrays(
-        [part for part in (before, after) if len(part)], observation_space=space
-    )
-    test = Episodes.from_arrays([during], observation_space=space)
+    episodes = partial(Episodes.from_arrays, observation_space=spaces.Discrete(n_prototypes))
+    return episodes([part for part in (before, after) if len(part)]), episodes([during])
 
+
+def measure(settings: Settings, repeat: Repeat) -> Iterator[Row]:
+    prototype_seed, seed = repeat.seeds(2)
+    training, test = split(
+        repeat.data, repeat.number, settings.repeats, settings.prototypes, prototype_seed
+    )
     learners = paper_learners(seed, **settings.learner)
     models = {method: learner.fit(training).model_ for method, learner in learners.items()}
     for method, model in (models | {DEFAULT: default_model(training, seed)}).items():

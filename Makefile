@@ -1,0 +1,36 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test bench
+
+demo: .venv/.product
+	$(BIN)/psr-gym run psr_gym/Torus-v0 --seed 0 --out results/demo
+
+test: .venv/.test
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -q -n auto --maxprocesses 4
+
+SPEED := env_speed interfaces data_speed denoising_speed splearn_speed hmmlearn_speed \
+	fitted_q_speed scale cluster
+
+bench: .venv/.peers
+	set -e; for name in $(SPEED); do \
+		printf '\n## %s\n\n' $$name; $(BIN)/python experiments/benchmarks/$$name.py $(ARGS); done
+
+$(BIN)/pip:
+	$(PYTHON) -m venv .venv
+
+.venv/.product: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install -q -e .
+	touch $@
+
+.venv/.test: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install -q -e '.[test]'
+	touch $@
+
+.venv/.peers: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install -q -e '.[cluster,peers]'
+	touch $@
