@@ -25,7 +25,7 @@ class Descent:
     def __init__(self, widths: list[int], n_actions: int, rng: np.random.Generator) -> None:
         self._widths = [*widths, n_actions + 1]
         size = sum((inputs + 1) * outputs for inputs, outputs in pairwise(self._widths))
-        self._rows = np.zeros((5, size), np.float32)  # In the order of `_adam`'s arguments.
+        self._rows = np.zeros((5, size), np.float32)  # `_adam` names them.
         self.live, self.averaged, self._gradient = map(self._layers, self._rows[:3])
         self._n_steps = 0
         for weights, _ in self.live[:-1]:
@@ -78,20 +78,12 @@ class Descent:
         self._n_steps += 1
         rate = _LEARNING_RATE * (1 - (1 - _VARIANCE_RATE) ** self._n_steps) ** 0.5
         averaging = max(averaging, 10 / (10 + self._n_steps))
-        _adam(*self._rows, np.float32(rate), np.float32(decay), np.float32(averaging))
+        _adam(self._rows, np.float32(rate), np.float32(decay), np.float32(averaging))
 
 
 @kernel
-def _adam(
-    live: np.ndarray,
-    averaged: np.ndarray,
-    gradient: np.ndarray,
-    momentum: np.ndarray,
-    variance: np.ndarray,
-    rate: np.float32,
-    decay: np.float32,
-    averaging: np.float32,
-) -> None:
+def _adam(rows: np.ndarray, rate: np.float32, decay: np.float32, averaging: np.float32) -> None:
+    live, averaged, gradient, momentum, variance = rows[0], rows[1], rows[2], rows[3], rows[4]
     # The small constants keep unused weights from decaying into subnormal numbers, which are slow.
     for at in range(len(live)):
         slope = gradient[at] + np.float32(1e-15)

@@ -12,11 +12,12 @@ from psr_gym.jit import kernel
 from psr_gym.model.tracker import Tracker
 
 _HIDDEN = [128, 64]
-_TRACE = 0.7
 _CHUNK_STEPS, _CHUNK_ENTRIES = 1 << 15, 1 << 24
 _MAX_KEPT_BYTES = 3 << 29
-_DECAY_PASSES = 6.0
-_AVERAGED_BATCHES = 200
+# Settings for few steps and for many, with a line between. The more data stand behind the network,
+# the more its own values count in the targets, and the slower its weights fade.
+_STEPS, _TRACES, _DECAY_PASSES = (5e4, 5e5), (0.8, 0.4), (1.5, 6.0)
+_AVERAGED_PASSES, _MIN_AVERAGED_BATCHES = 0.25, 200
 
 
 class _Scales(NamedTuple):
@@ -52,20 +53,23 @@ class QLearning:
         self._adapt(tracker, episodes, chunks[0])
         centre, spread, level, unit = self._scales
         batch = 128 if episodes.n_steps < 100_000 else 256
-        # Weights fade over a fixed number of passes, so more data bring less shrinkage.
-        decay = batch / (_DECAY_PASSES * (episodes.n_steps + 20_000))
+        trace, passes = (
+            float(np.interp(episodes.n_steps, _STEPS, ends)) for ends in (_TRACES, _DECAY_PASSES)
+        )
+        decay = batch / (passes * (episodes.n_steps + 20_000))
+        averaging = 1 / max(_MIN_AVERAGED_BATCHES, _AVERAGED_PASSES * episodes.n_steps / batch)
         while n_samples > 0:
             chunks = chunks or self._chunks(tracker, episodes)
             numbers = chunks.pop()
             chunk = episodes[numbers]
             inputs = standardised(self._features.of(episodes, numbers), centre, spread)
             values = activations(self._descent.q_layers(), inputs)[-1] * unit + level
-            returns = lambda_returns(chunk, values, self.discount, _TRACE)
+            returns = lambda_returns(chunk, values, self.discount, trace)
             targets, before = ((returns - level) / unit).astype(np.float32), chunk.step_positions
             order = self._rng.permutation(chunk.n_steps)[:n_samples]
             for steps in np.array_split(order, -(-len(order) // batch)):
                 taken = inputs[before[steps]], chunk.action_indices[steps], targets[steps]
-                self._descent.step(*taken, decay, 1 / _AVERAGED_BATCHES)
+                self._descent.step(*taken, decay, averaging)
             n_samples -= chunk.n_steps
         *hidden, (weights, biases) = self._descent.q_layers()
         layers = [*hidden, (weights * unit, biases * unit + level)]
