@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from typing import Any, TypeVar, cast
 
 import numba
@@ -16,14 +17,14 @@ def kernel(function: Function) -> Function:
 
     Sums may be reordered, which lets them vectorise; NaN and infinity keep their meaning.
     """
-    compiled = numba.njit(nogil=True, error_model="numpy", fastmath={"reassoc", "contract"})
-    dispatcher = compiled(function)
+    compiled = partial(
+        numba.njit, nogil=True, error_model="numpy", fastmath={"reassoc", "contract"}
+    )
     # Numba writes beside the source, or else in the user's cache folder. If it can do neither,
     # each process compiles anew.
-    if not numba.config.DISABLE_JIT:
-        with suppress(RuntimeError):
-            dispatcher.enable_caching()
-    return cast(Function, dispatcher)
+    with suppress(RuntimeError):
+        return cast(Function, compiled(cache=True)(function))
+    return cast(Function, compiled()(function))
 
 
 class _CompileNotice(event.Listener):

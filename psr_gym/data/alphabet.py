@@ -111,8 +111,9 @@ class Alphabet(Storable, stored_as="alphabet"):
             checks.whole_number("a component", component, 0, layout.width - 1)
             for component in components
         ]
-        self._discrete = [index for index in self.components if layout.sizes[index]]
-        self._continuous = [index for index in self.components if not layout.sizes[index]]
+        chosen = np.array(self.components, int)
+        self._discrete = chosen[layout.sizes[chosen] > 0]
+        self._continuous = chosen[layout.sizes[chosen] == 0]
         if quantizer is not None and len(quantizer.scale) != len(self._continuous):
             raise ValueError(f"the quantizer must have {len(self._continuous)} columns")
         if table is not None:
@@ -121,7 +122,7 @@ class Alphabet(Storable, stored_as="alphabet"):
 
     def _check_table(self) -> None:
         starts, sizes = self.layout.starts[self._discrete], self.layout.sizes[self._discrete]
-        if self._continuous or self.quantizer is not None:
+        if len(self._continuous) or self.quantizer is not None:
             n_prototypes = 0 if self.quantizer is None else len(self.quantizer.prototypes)
             starts, sizes = np.r_[starts, 0], np.r_[sizes, n_prototypes]
         rows = checks.frozen("the symbols", self.table.rows, np.int64, None, 1 + len(sizes))
@@ -132,7 +133,7 @@ class Alphabet(Storable, stored_as="alphabet"):
         cls, layout: Layout, components: Sequence[int], rows: np.ndarray, observed: np.ndarray
     ) -> Self:
         alphabet = cls(layout, components)
-        if alphabet._continuous:
+        if len(alphabet._continuous):
             alphabet.quantizer = Quantizer.fit(rows[np.ix_(observed, alphabet._continuous)])
         alphabet.table = RowTable.distinct(alphabet._keys(rows, observed), "observations")
         return alphabet
@@ -169,7 +170,7 @@ class Alphabet(Storable, stored_as="alphabet"):
         narrow = self.quantizer is None and rows.dtype == np.int8
         width = 1 + len(self._discrete) + (self.quantizer is not None)
         keys = np.zeros((len(rows), width), np.int8 if narrow else np.int64)
-        whole = self._discrete == list(range(rows.shape[1]))
+        whole = self._discrete.tolist() == list(range(rows.shape[1]))
         keys[:, 1 : 1 + len(self._discrete)] = rows if whole else rows[:, self._discrete]
         if self.quantizer is not None:
             keys[:, -1] = self.quantizer.index(rows[:, self._continuous])

@@ -287,7 +287,7 @@ class Codec(Storable, stored_as="codec"):
 
     @classmethod
     def from_record(cls, record: Record) -> Self:
-        return cls(**record | {"signals": Signals(**record["signals"])})._checked()
+        return cls(Signals(**record.pop("signals")), **record)._checked()
 
     def __getstate__(self) -> Record:
         return vars(self) | {"_cache": {}}

@@ -210,7 +210,7 @@ class Dynamics(Tracker):
 
     @classmethod
     def from_record(cls, record: Record) -> Self:
-        return cls(**record | {"operators": Operators(**record["operators"])})
+        return cls(operators=Operators(**record.pop("operators")), **record)
 
     def __reduce__(self) -> tuple:
         """Sent to another process, it leaves its caches behind and arrives read-only."""

@@ -13,7 +13,7 @@ from psr_gym.model.operators import Operators
 
 _NEGLIGIBLE = 1e-18
 _IMPOSSIBLE = 1e-14
-_ROUNDING = 1e-5  # Relative. A state that was shown as float32 and handed back is not lost.
+_ROUNDING = 3e-7  # Relative. A state that was shown as float32 and handed back is not lost.
 
 _NORMALIZER, _RESTING, _LOW, _HIGH, _LEAST, _MOST = range(6)
 
@@ -107,7 +107,7 @@ def filter_steps(
     scratch = np.empty((3, rank))
     state, term, total = scratch[0], scratch[1], scratch[2]
     for row in range(len(actions)):
-        action, event = np.int64(actions[row]), happened[row]
+        action, event = int(actions[row]), happened[row]
         if action < 0:
             continue
         for column in range(rank):

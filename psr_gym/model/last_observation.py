@@ -30,7 +30,7 @@ class LastObservation(Tracker, stored_as="last observation"):
     def start(self, observation: np.ndarray, action_mask: np.ndarray) -> np.ndarray:
         return self._shown(observation[None], np.ones(1))[0]
 
-    def update(self, memory: Any, action: int, observation: np.ndarray, *_: Any) -> np.ndarray:  # type: ignore[override]
+    def update(self, memory: Any, action: int, observation: np.ndarray, *_: Any) -> np.ndarray:
         return self._shown(observation[None], np.ones(1))[0]
 
     def features(self, memory: np.ndarray) -> np.ndarray:

@@ -64,7 +64,7 @@ class Operators(NamedTuple):
             and ((offsets >= 0) & (offsets <= weights.shape[1] - stop + first)).all()
         ):
             raise ValueError("the operators do not fit the model's symbols")
-        return self._make((matrices, table, first, stop, weights, offsets))
+        return type(self)(matrices, table, first, stop, weights, offsets)
 
     def block(self, action: int, outcome: int) -> tuple[slice, np.ndarray]:
         """The columns of an operator that can be nonzero, and their values."""

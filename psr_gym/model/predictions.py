@@ -24,7 +24,7 @@ class Predictions(Tracker):
     def start(self, observation: np.ndarray, action_mask: np.ndarray) -> Any:
         return self._model.start(observation, action_mask)
 
-    def update(self, memory: Any, *step: Any) -> Any:  # type: ignore[override]
+    def update(self, memory: Any, *step: Any) -> Any:
         return self._model.update(memory, *step)
 
     def features(self, memory: Any) -> np.ndarray:
