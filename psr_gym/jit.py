@@ -27,6 +27,13 @@ def kernel(function: Function) -> Function:
     return cast(Function, compiled()(function))
 
 
+def specialised(function: Any, *examples: Any) -> Callable[..., Any]:
+    """A kernel for arguments of exactly the examples' types, which it then does not look up."""
+    if not numba.extending.is_jitted(function):  # NUMBA_DISABLE_JIT is set, for debugging.
+        return function
+    return function.compile(tuple(map(numba.typeof, examples)))
+
+
 class _CompileNotice(event.Listener):
     """Explains the pause of a first run. Loading from the cache raises no compile event."""
 

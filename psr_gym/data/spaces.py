@@ -52,7 +52,10 @@ class Layout(Storable, stored_as="layout"):
     def flatten(self, value: Any) -> np.ndarray:
         """One value of the space as a row, which may share its memory."""
         if self._plain:
-            return np.asarray(value, self.dtype).reshape(self.width)
+            row = np.asarray(value, self.dtype).ravel()
+            if len(row) != self.width:
+                raise ValueError(f"a value of {self.space} has {self.width} components")
+            return row
         parts = [np.ravel(_at(value, path)) for path, _ in self._leaves]
         return np.concatenate(parts).astype(self.dtype, copy=False)
 

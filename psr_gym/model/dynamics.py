@@ -1,8 +1,8 @@
 """A PSR's parameters, and its filter and predictions on integers, for learners and planners."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, fields
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Self
 
 import numpy as np
@@ -12,6 +12,7 @@ from psr_gym.data.codec import Codec
 from psr_gym.data.episodes import Episodes
 from psr_gym.data.sequences import OPENING, Sequences
 from psr_gym.data.spaces import ActionLayout, Layout
+from psr_gym.jit import specialised
 from psr_gym.model.columns import Columns
 from psr_gym.model.filtering import Filter, filter_step, filter_steps
 from psr_gym.model.operators import Operators
@@ -190,8 +191,14 @@ class Dynamics(Tracker):
         state, context = memory
         event = self.codec.event(observation, reward, terminated, action_mask)
         following = state.copy()
-        filter_step(*self.kernel_form, following, context + int(action), event)
+        self._filter_step(following, context + int(action), event)
         return following, self._context(observation)
+
+    @cached_property
+    def _filter_step(self) -> Callable[[np.ndarray, int, int], None]:
+        """A wrapper calls this at every step, where looking up types would be a tenth of it."""
+        step = specialised(filter_step, *self.kernel_form, np.empty(self.rank), 0, 0)
+        return partial(step, *self.kernel_form)
 
     def _context(self, observation: np.ndarray) -> int:
         if not self.codec.signals.given:
