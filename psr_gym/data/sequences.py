@@ -20,7 +20,7 @@ UNKNOWN_OPENING, MIDWAY = -2, -1
 LONGEST_PIECE = 4_096
 """Where long episodes are cut to bound memory, at the loss of one link in so many."""
 
-_MIN_PIECES = 25
+_MIN_PIECES = 100
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,7 +82,13 @@ class Sequences:
         """
         pieces = self.cut(max(20, self.n_steps // _MIN_PIECES)) if len(self) < 10 else self
         held_out = np.arange(len(pieces)) % 5 == 4
-        return (pieces[~held_out], pieces[held_out]) if held_out.any() else (self, self)
+        if not held_out.any():
+            return self, self
+        kept = np.repeat(~held_out, pieces.lengths + 1)
+        if pieces is not self:  # Neighbouring pieces of the training part join up again.
+            cuts = pieces.starts[1:][pieces.outcomes[pieces.starts[1:]] == MIDWAY]
+            kept[cuts] &= ~kept[cuts - 1]
+        return self._like(pieces.actions[kept], pieces.outcomes[kept]), pieces[held_out]
 
     def runs(self, n_runs: int) -> list["Sequences"]:
         """At most `n_runs` views of about equal size, which divide no sequence."""

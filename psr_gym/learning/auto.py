@@ -9,10 +9,10 @@ import numpy as np
 from psr_gym import checks
 from psr_gym.data.codec import Codec, Signals
 from psr_gym.data.episodes import Episodes
-from psr_gym.data.sequences import Sequences
+from psr_gym.data.sequences import Sample, Sequences
 from psr_gym.data.shards import Shards
 from psr_gym.learning import starts
-from psr_gym.learning.base import Learner, best_smoothing
+from psr_gym.learning.base import Learner, smoothed_scores
 from psr_gym.learning.denoised import DenoisedLearner
 from psr_gym.learning.expectation import Corpus
 from psr_gym.learning.latent import Counts, Prior
@@ -22,6 +22,7 @@ from psr_gym.model.psr import PSR
 
 _JUDGED_STEPS = 50_000
 _TRIAL_STEPS = 250_000
+_PRIORS = [Prior(strength) for strength in (1, 3, 10, 30, 100)]
 
 Finalist = tuple[str, PSR, Callable[[Sequences], PSR]]
 """A name, a model of the training part, and the way to make that model from all the data."""
@@ -53,36 +54,45 @@ class AutoLearner(Learner):
             checks.whole_number("the seed", self.random_state, low=0)
         training, held_out = sequences.split()
         judged = held_out.sample(_JUDGED_STEPS)
-        rows, refits = [], []
-        for name, model, refit in self._finalists(training, held_out, codec):
-            smoothing, score = best_smoothing(model, judged)
-            rows.append({"learner": name, "rank": model.rank, "log_loss": -score})
-            refits.append((refit, smoothing))
-        # The candidates come simplest first, and a later one has to earn its place.
-        handicaps = np.arange(len(rows)) * 0.5 / judged.n_steps
-        best = int(np.argmin([row["log_loss"] for row in rows] + handicaps))
-        self.comparison_ = [row | {"chosen": row is rows[best]} for row in rows]
-        refit, smoothing = refits[best]
-        model = refit(sequences)
-        origin = model.origin | {"chosen": rows[best]["learner"], "comparison": self.comparison_}
+        names, models, refits = zip(*self._finalists(training, held_out, codec), strict=True)
+        smoothings, scores = zip(*(smoothed_scores(model, judged) for model in models), strict=True)
+        best = 0
+        for rival in range(1, len(names)):
+            # The learners chose among many models on this data, which flatters them: they must
+            # beat the two baselines before them by three standard errors.
+            gain = scores[rival] - scores[best]
+            if gain.mean() > 3 * (best < 2 <= rival) * gain.std() / np.sqrt(len(gain)):
+                best = rival
+        self.comparison_ = [
+            {"learner": name, "rank": model.rank, "log_loss": -float(score.mean())}
+            | {"chosen": name == names[best]}
+            for name, model, score in zip(names, models, scores, strict=True)
+        ]
+        model, smoothing = refits[best](sequences), smoothings[best]
+        origin = model.origin | {"chosen": names[best], "comparison": self.comparison_}
         return replace(model, smoothing=smoothing, origin=origin)
 
     def _finalists(
         self, training: Sequences, held_out: Sequences, codec: Codec
     ) -> Iterator[Finalist]:
         likelihood = LikelihoodLearner(effort=self.effort, random_state=self.random_state)
-        chain, judge = starts.chain(training, codec, is_blocked(codec)), Corpus(held_out)
-
-        def finalist(name: str, counts: Counts) -> Finalist:
-            return name, counts.model(), partial(likelihood.refit, counts)
-
-        yield finalist("frequencies", starts.frequencies(training, codec))
-        priors = (Prior(strength) for strength in (0.1, 1, 3, 10, 30, 100))
-        yield finalist("first-order chain", max(map(chain.with_prior, priors), key=judge.score))
-        yield finalist("likelihood", likelihood.select(training, held_out, codec))
+        chain = partial(starts.chain, codec=codec, blocked=is_blocked(codec))
+        frequencies, judge = partial(starts.frequencies, codec=codec), Corpus(held_out)
+        for name, count in ("frequencies", frequencies), ("first-order chain", chain):
+            best = max(map(count(training).with_prior, _PRIORS), key=judge.score)
+            yield name, best.model(), partial(_recount, count, best.prior)
+        counts = likelihood.select(training, held_out, codec)
+        yield "likelihood", counts.model(), partial(likelihood.refit, counts)
         for name, kind in ("denoised", DenoisedLearner), ("spectral", SpectralLearner):
             fit = partial(kind(random_state=self.random_state).fit_sequences, codec=codec)
             yield name, fit(training.sample(_TRIAL_STEPS)), fit
+
+
+def _recount(count: Callable[[Sequences], Counts], prior: Prior, sequences: Sequences) -> PSR:
+    counts = count(sequences).with_prior(prior)
+    if isinstance(sequences, Sample):
+        counts, _ = Corpus(sequences).expectation(counts)
+    return counts.model()
 
 
 def learn(episodes: Episodes | Shards, seed: int | None = None) -> PSR:

@@ -58,7 +58,13 @@ def _score(model: PSR, episodes: Episodes) -> tuple[float, int]:
 
 
 def best_smoothing(model: PSR, held_out: Sequences) -> tuple[float, float]:
-    """The `smoothing` that suits held-out data best, and the mean log-likelihood that it gives.
+    """The `smoothing` that suits held-out data best, and the mean log-likelihood that it gives."""
+    smoothing, scores = smoothed_scores(model, held_out)
+    return smoothing, float(scores.mean())
+
+
+def smoothed_scores(model: PSR, held_out: Sequences) -> tuple[float, np.ndarray]:
+    """The `smoothing` that suits held-out data best, and each step's log-likelihood with it.
 
     It is never zero, so that nothing is predicted to be impossible.
     """
@@ -66,5 +72,7 @@ def best_smoothing(model: PSR, held_out: Sequences) -> tuple[float, float]:
     outcomes = held_out.outcomes[held_out.actions != OPENING].clip(max=held_out.n_outcomes)
     frequencies = model.columns.frequencies[outcomes]
     weights = np.geomspace(min(0.5 / held_out.n_steps, 1e-4), 1, 40)
-    scores = [np.log((1 - weight) * plain + weight * frequencies).mean() for weight in weights]
-    return float(weights[np.argmax(scores)]), float(max(scores))
+    scores = [np.log((1 - weight) * plain + weight * frequencies) for weight in weights]
+    totals = np.sum(scores, axis=1)
+    best = np.argmax(totals >= totals.max() - 1)  # One nat is noise, and less smoothing is safer.
+    return float(weights[best]), scores[best]

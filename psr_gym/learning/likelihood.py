@@ -86,9 +86,12 @@ class LikelihoodLearner(Learner):
 
     def refit(self, counts: Counts, sequences: Sequences) -> PSR:
         """The selected model after it has seen all the sequences."""
-        corpus = Corpus(sequences)
-        for _ in range(2):
+        corpus, (training, held_out) = Corpus(sequences), sequences.split()
+        if corpus.n_steps > _SEARCH_STEPS:
             counts, _ = corpus.expectation(counts)
+        elif held_out is not training:
+            # Another pass over the training part would undo the early stop.
+            counts = counts.plus(Corpus(held_out).expectation(counts)[0])
         return replace(counts.model(), smoothing=min(0.5 / corpus.n_steps, 1e-3))
 
 
@@ -127,7 +130,7 @@ def _restart(
 
 
 def _from_chain(sharp: Counts, size: int, search: Search) -> Candidate:
-    chains = search.best(search.judge(sharp), search.climb(starts.blurred(sharp), 4))
+    chains = search.best(search.judge(sharp), search.nudge(starts.blurred(sharp)))
     return search.grow(chains, until=size)
 
 

@@ -22,12 +22,13 @@ def chain(sequences: Sequences, codec: Codec, blocked: bool) -> Counts:
     openings = sequences.outcomes[sequences.starts]
     states = codec.symbols[sequences.outcomes.clip(0, codec.n_outcomes - 1)]
     states[sequences.starts] = states[sequences.starts + 1]
-    if codec.signals.reset:
-        known = openings >= 0
-        states[sequences.starts[known]] = codec.openings.rows[openings[known], 0]
+    known = (openings >= 0) & codec.signals.reset
+    states[sequences.starts[known]] = codec.openings.rows[openings[known], 0]
     counts = Counts.zeros(codec, n_states, np.arange(n_states) if blocked else None)
     actions, one = sequences.actions[steps], np.float32(1)
-    np.add.at(counts.transitions, (actions, states[steps - 1], states[steps]), one)
+    # The state before a sequence's first step is a guess, unless its opening shows it.
+    sure = ~np.isin(steps - 1, sequences.starts[~known])
+    np.add.at(counts.transitions, (actions, states[steps - 1], states[steps]), sure * one)
     np.add.at(counts.emissions, (actions, sequences.outcomes[steps], states[steps]), one)
     np.add.at(counts.starts, (openings, states[sequences.starts]), one)
     return counts

@@ -123,10 +123,9 @@ def test_many_valued_rewards_reveal_a_hidden_state():
 
 
 def ring(n_symbols, steps, seed):
-    """Each symbol is followed by a neighbour, and the walk keeps its direction nine times in ten."""
+    """A walk round a ring, which keeps its direction nine times in ten."""
     turns = np.random.default_rng(seed).random(steps) < 0.1
-    symbols = np.cumsum(np.where(np.cumsum(turns) % 2, 1, -1)) % n_symbols
-    return symbols
+    return np.cumsum(np.where(np.cumsum(turns) % 2, 1, -1)) % n_symbols
 
 
 @pytest.mark.slow
