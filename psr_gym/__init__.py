@@ -6,7 +6,7 @@ from psr_gym.lazy import lazy_exports
 __all__, __getattr__, __dir__ = lazy_exports(
     __name__,
     {
-        "data.codec": ["Signals"],
+        "data.signals": ["Signals"],
         "data.collection": ["collect", "collect_in_parallel", "collect_shards"],
         "data.conversion": ["from_minari", "to_minari", "to_pandas"],
         "data.episodes": ["Episodes"],

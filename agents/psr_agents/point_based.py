@@ -123,8 +123,8 @@ def _points(
     points, allowed = [model.resting_state, states[chosen]], [masks[:1] | True, masks[chosen]]
     if _is_belief(model):
         points.append(np.eye(model.rank))
-        allowed.append(masks.T @ states > 0.5 * states.sum(axis=0))
-        allowed[-1] = allowed[-1].T | ~allowed[-1].any(axis=0)[:, None]
+        usually = states.T @ masks > 0.5 * states.sum(axis=0)[:, None]
+        allowed.append(usually | ~usually.any(axis=1, keepdims=True))
     return np.vstack(points), np.vstack(allowed), tries
 
 

@@ -85,7 +85,9 @@ def train(
             raise
         interrupted = True
     curve = [CurvePoint(t.steps, fmean(t.returns), fmean(t.discounted), t.name) for t in trials]
-    return Training(*_ranked(trials)[0].policy, curve, practice.episodes, interrupted)
+    model, agent = _ranked(trials)[0].policy
+    assert model is not None and agent is not None
+    return Training(model, agent, curve, practice.episodes, interrupted)
 
 
 def _play_rounds(

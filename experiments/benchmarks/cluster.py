@@ -17,7 +17,7 @@ from distributed import Client, LocalCluster
 from yardsticks import markdown
 
 import psr_gym
-from psr_gym.data import shard_encoding
+from psr_gym.data import encoding
 from psr_gym.data.workers import Distributed
 from psr_gym.learning import counts, expectation, starts
 from psr_gym.learning.latent import SHARED
@@ -45,8 +45,8 @@ def estimated_speed_up(compute, n_bytes, dispatch, n_shards=ESTIMATED_WORKERS):
 
 
 def rounds(shards):
-    codec = shard_encoding.fit_codec(shards, psr_gym.Signals())
-    sample, first = shard_encoding.encode(shards, codec), codec.encode(next(iter(shards)))
+    codec = encoding.fit_codec(shards, psr_gym.Signals())
+    sample, first = encoding.fit_encode(shards, codec.signals)[1], codec.encode(next(iter(shards)))
     basis = psr_gym.SpectralLearner(random_state=0).basis(sample, codec)
     yield "Counting", sample.shards, partial(counts._table, basis), first
     for n_states in 16, 64, 128:

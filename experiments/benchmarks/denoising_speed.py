@@ -11,7 +11,8 @@ import gymnasium as gym
 import numpy as np
 
 import psr_gym
-from psr_gym.data.codec import OBSERVATIONS_ONLY, Codec
+from psr_gym.data.encoding import fit_codec
+from psr_gym.data.signals import OBSERVATIONS_ONLY
 from psr_gym.learning.counts import Counts
 from psr_gym.learning.denoising import Factors, Objective, gradient_descent, lbfgs
 from psr_gym.learning.matrix import SystemMatrix
@@ -27,7 +28,7 @@ CASES = {
 
 
 def problem(episodes: psr_gym.Episodes) -> tuple[Objective, Factors]:
-    learner, codec = psr_gym.DenoisedLearner(random_state=0), Codec.fit(episodes, OBSERVATIONS_ONLY)
+    learner, codec = psr_gym.DenoisedLearner(random_state=0), fit_codec(episodes, OBSERVATIONS_ONLY)
     sequences = codec.encode(episodes)
     matrix = SystemMatrix.of(Counts.of(sequences, learner.basis(sequences, codec)))
     directions = leading_directions(matrix.entries, RANK)

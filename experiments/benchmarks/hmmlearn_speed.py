@@ -14,7 +14,8 @@ from hmmlearn.hmm import CategoricalHMM
 from yardsticks import markdown
 
 import psr_gym
-from psr_gym.data.codec import OBSERVATIONS_ONLY, Codec
+from psr_gym.data.encoding import fit_codec
+from psr_gym.data.signals import OBSERVATIONS_ONLY
 from psr_gym.learning import starts
 from psr_gym.learning.expectation import Corpus
 from psr_gym.learning.latent import SHARED
@@ -67,7 +68,7 @@ def rows(sizes, steps, repeats):
     for n_states in sizes:
         rng = np.random.default_rng(n_states)
         episodes = sampled(n_states, steps, rng)
-        codec = Codec.fit(episodes, OBSERVATIONS_ONLY)
+        codec = fit_codec(episodes, OBSERVATIONS_ONLY)
         corpus = Corpus(codec.encode(episodes))
         counts = starts.scattered(codec, n_states, SHARED, rng)
         yield n_states, "random, dense", *compare(corpus, counts, repeats)

@@ -1,30 +1,19 @@
 """The ways of getting a policy that `psr-gym run` compares, each within a budget of steps."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
 
 import gymnasium as gym
 import numpy as np
 
 import psr_agents
 import psr_gym
-from psr_agents.agent import Agent
-from psr_gym.data.collection import RandomPolicy, as_callable, collect
+from psr_agents.trials import Policy, sometimes_random
+from psr_gym.data.collection import collect
 from psr_gym.data.episodes import Episodes
 from psr_gym.model.tracker import Tracker
 
 _BASELINE_ROUNDS = 5
 _EXPLORATION = 0.2
-
-
-class Policy(NamedTuple):
-    """An agent and its memory. With no agent it acts at random."""
-
-    model: Tracker | None = None
-    agent: Agent | None = None
-
-    def wrap(self, env: gym.Env) -> gym.Env:
-        return env if self.model is None else psr_gym.PredictiveState(env, self.model)
 
 
 def open_loop(episodes: Episodes, learner: str, agent: str, discount: float, seed: int) -> Policy:
@@ -58,13 +47,6 @@ def fixed_memory(
         rounds.append(collect(wrapped, size, explorer, seed=int(rng.integers(2**31))))
         agent = psr_agents.FittedQ(discount=discount, random_state=seed)
         agent.fit(Episodes.concatenate(rounds))
-        explorer = _sometimes_random(agent, env.action_space, rng)
+        explorer = sometimes_random(agent, env.action_space, _EXPLORATION, rng)
         progress(int(done))
     return Policy(memory, agent)
-
-
-def _sometimes_random(
-    agent: Agent, action_space: gym.Space, rng: np.random.Generator
-) -> Callable[[Any, dict], Any]:
-    greedy, random = as_callable(agent), RandomPolicy(action_space, rng)
-    return lambda seen, info: (random if rng.random() < _EXPLORATION else greedy)(seen, info)

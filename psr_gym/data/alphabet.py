@@ -73,7 +73,7 @@ class Quantizer(Storable, stored_as="quantizer"):
         most = int(np.clip(math.isqrt(len(values)), 2, MAX_PROTOTYPES))
         values = values.astype(float, order="C")
         scaler = StandardScaler().fit(values)
-        first = _first_occurrences(_hashes(values.view(np.int64)), most + 1)
+        first = first_distinct(values, most + 1)
         if len(first) <= most:
             return cls(np.unique(values[first], axis=0), scaler.scale_)
         drawn = np.random.default_rng(0).permutation(len(values))[:10_000]
@@ -129,14 +129,24 @@ class Alphabet(Storable, stored_as="alphabet"):
         checks.indices("the symbols", rows[self.observed, 1:] - starts, *sizes)
 
     @classmethod
+    def of_cells(cls, layout: Layout, components: Sequence[int], rows: np.ndarray) -> Self:
+        """With its quantizer fitted to observed rows, and still without a table."""
+        alphabet = cls(layout, components)
+        if len(alphabet._continuous):
+            alphabet.quantizer = Quantizer.fit(rows[:, alphabet._continuous])
+        return alphabet
+
+    @classmethod
     def fit(
         cls, layout: Layout, components: Sequence[int], rows: np.ndarray, observed: np.ndarray
     ) -> Self:
-        alphabet = cls(layout, components)
-        if len(alphabet._continuous):
-            alphabet.quantizer = Quantizer.fit(rows[np.ix_(observed, alphabet._continuous)])
-        alphabet.table = RowTable.distinct(alphabet._keys(rows, observed), "observations")
+        alphabet = cls.of_cells(layout, components, rows[observed])
+        alphabet.table = RowTable(alphabet.distinct(rows, observed))
         return alphabet
+
+    def distinct(self, rows: np.ndarray, observed: np.ndarray) -> np.ndarray:
+        """The rows of `table` that these observations need."""
+        return RowTable.distinct(self._keys(rows, observed), "observations").rows
 
     def __len__(self) -> int:
         return len(self.table)
@@ -199,6 +209,11 @@ def _hashes(rows: np.ndarray) -> np.ndarray:
             mixed ^= mixed >> np.uint64(29)
         hashes[row] = mixed
     return hashes
+
+
+def first_distinct(values: np.ndarray, limit: int) -> np.ndarray:
+    """Where each distinct row of real numbers first stands, for at most `limit` of them."""
+    return _first_occurrences(_hashes(np.ascontiguousarray(values, float).view(np.int64)), limit)
 
 
 def _first_occurrences(hashes: np.ndarray, limit: int) -> np.ndarray:

@@ -12,13 +12,10 @@ from psr_gym.data.alphabet import MAX_SYMBOLS, UNSEEN, Alphabet, RowTable
 from psr_gym.data.episodes import Episodes
 from psr_gym.data.labels import aligned
 from psr_gym.data.sequences import OPENING, UNKNOWN_OPENING, Sequences
-from psr_gym.data.signals import OBSERVATIONS_ONLY as OBSERVATIONS_ONLY
-from psr_gym.data.signals import Signals as Signals
+from psr_gym.data.signals import Signals
 from psr_gym.data.spaces import ActionLayout, Layout
 from psr_gym.storage import Record, Storable
 
-_MAX_EXACT_REWARDS = 24
-_REWARD_BINS = 8
 _CACHE_BYTES = 16 << 20
 _CACHE_ENTRY_BYTES = 200
 _CHUNK = 1 << 15  # Positions whose temporary arrays stay in the processor's cache.
@@ -90,50 +87,6 @@ class Codec(Storable, stored_as="codec"):
             raise ValueError("the codec's tables do not fit together")
         return self
 
-    @classmethod
-    def fit(cls, episodes: Episodes, signals: Signals) -> Self:
-        return cls.fit_encode(episodes, signals)[0]
-
-    @classmethod
-    def fit_encode(cls, episodes: Episodes, signals: Signals) -> tuple[Self, Sequences]:
-        """The codec of some episodes, and those episodes encoded."""
-        if not isinstance(episodes, Episodes) or not len(episodes):
-            raise ValueError(f"expected Episodes with at least one step, not {episodes!r:.60}")
-        if not isinstance(signals, Signals):
-            raise ValueError(f"signals must be a psr_gym.Signals, not {signals!r:.60}")
-        layout, rows = episodes.observation_layout, episodes.observation_rows
-        components = signals.components
-        if components is None:
-            components = [index for index in range(layout.width) if index not in signals.given]
-        alphabet = Alphabet.fit(layout, components, rows, episodes.observed)
-        contexts = Alphabet(layout, [], np.zeros((1, 1)))
-        if signals.given:
-            contexts = Alphabet.fit(layout, signals.given, rows, episodes.observed)
-        edges = _reward_edges(episodes.rewards) if signals.reward else np.zeros(0)
-        masks = np.ones((1, episodes.action_layout.n))
-        if signals.action_mask and episodes.action_masks is not None:
-            masks = RowTable.distinct(episodes.action_masks, "action masks").rows
-        parts = (signals, alphabet, contexts, episodes.action_layout, edges, masks)
-
-        # A codec with one placeholder in each of the other tables can already read the fields.
-        draft = cls(*parts, np.zeros((1, 4)), np.zeros((1, 2)), np.zeros((1, 3)), np.ones(1))
-        fields, actions = draft._episode_fields(episodes), draft._position_inputs(episodes)
-        stepped, first = actions != OPENING, fields[episodes.first_positions]
-        outcomes = RowTable.distinct(fields.compress(stepped, axis=0), "outcomes")
-        # Any position could be a start, so that a new start in a known place is recognised.
-        places = draft._opening_rows(np.vstack([first, outcomes.rows], dtype=np.int16))
-        openings = RowTable.distinct(places, "outcomes")
-        starts = np.column_stack([first[:, ::3], openings.index(places[: len(first)])])
-        resets = RowTable.distinct(starts, "outcomes")
-
-        numbers = outcomes.index(fields)
-        numbers[episodes.first_positions] = starts[:, 2]
-        shape = (draft.n_inputs, len(outcomes))
-        tables = outcomes.rows, openings.rows, resets.rows, np.bincount(resets.index(starts))
-        pairs = (actions * np.int64(len(outcomes)) + numbers)[stepped]
-        codec = cls(*parts, *tables, *_counts_and_rewards(pairs, episodes.rewards, shape))
-        return codec, Sequences(actions, numbers, *shape)
-
     @property
     def observation_layout(self) -> Layout:
         return self.alphabet.layout
@@ -173,10 +126,10 @@ class Codec(Storable, stored_as="codec"):
 
     def encode(self, episodes: Episodes) -> Sequences:
         episodes = aligned(episodes, self.observation_layout, self.action_layout)
-        fields, first = self._episode_fields(episodes), episodes.first_positions
+        fields, first = self.episode_fields(episodes), episodes.first_positions
         outcomes = self._field_events(fields)
         outcomes[first] = self._field_openings(fields[first])
-        return Sequences(self._position_inputs(episodes), outcomes, self.n_inputs, self.n_outcomes)
+        return Sequences(self.position_inputs(episodes), outcomes, self.n_inputs, self.n_outcomes)
 
     def step_events(
         self, rows: np.ndarray, rewards: np.ndarray, terminated: np.ndarray, masks: np.ndarray
@@ -226,10 +179,12 @@ class Codec(Storable, stored_as="codec"):
         contexts = self.row_contexts(episodes.observation_rows, episodes.observed)
         return episodes.action_indices + self.action_layout.n * contexts[episodes.step_positions]
 
-    def _position_inputs(self, episodes: Episodes) -> np.ndarray:
+    def position_inputs(self, episodes: Episodes) -> np.ndarray:
+        """The input that led to each position, or `OPENING`."""
         return np.insert(self._inputs(episodes), episodes.first_steps, OPENING)
 
-    def _episode_fields(self, episodes: Episodes) -> np.ndarray:
+    def episode_fields(self, episodes: Episodes) -> np.ndarray:
+        """A row like those of `outcomes` for each position."""
         size = len(episodes.observation_rows)
         rewards, terminated = np.broadcast_to(0.0, size), np.zeros(size, bool)
         if self._edges:
@@ -291,28 +246,3 @@ class Codec(Storable, stored_as="codec"):
 
     def __getstate__(self) -> Record:
         return vars(self) | {"_cache": {}}
-
-
-def _counts_and_rewards(
-    pairs: np.ndarray, rewards: np.ndarray, shape: tuple[int, int]
-) -> tuple[np.ndarray, np.ndarray]:
-    """Of each input and outcome. A pair that never occurred pays what its outcome usually does."""
-    checks.allocation("the table of actions and outcomes", *shape)
-    counts, totals = (
-        np.bincount(pairs, weights, shape[0] * shape[1]).reshape(shape)
-        for weights in (None, rewards)
-    )
-    usual = totals.sum(axis=0) / counts.sum(axis=0)
-    return counts, np.where(counts, totals / counts.clip(1), usual)
-
-
-def _reward_edges(rewards: np.ndarray) -> np.ndarray:
-    """A class per value if there are few. Otherwise bins by rank and by size, so that neither
-    the bulk nor the rare large rewards are lumped together."""
-    values = np.unique(rewards)
-    midpoints = (values[1:] + values[:-1]) / 2
-    if len(values) <= _MAX_EXACT_REWARDS:
-        return midpoints
-    by_rank = np.quantile(rewards, np.linspace(0, 1, _REWARD_BINS + 1)[1:-1])
-    by_size = np.linspace(values[0], values[-1], _REWARD_BINS // 2 + 1)[1:-1]
-    return np.unique(midpoints[midpoints[:-1].searchsorted(np.r_[by_rank, by_size])])

@@ -53,6 +53,19 @@ class Distributed(Generic[Item]):
         return _run([delayed(partial(_on_worker, function))(future) for future in self._futures])
 
 
+class Local(Generic[Item]):
+    """One item in memory, with the interface of `Distributed`."""
+
+    def __init__(self, item: Item) -> None:
+        self.item = item
+
+    def then(self, function: Callable[[Item], Result]) -> "Local[Result]":
+        return Local(function(self.item))
+
+    def map(self, function: Callable[[Item], Result]) -> Iterator[Result]:
+        yield function(self.item)
+
+
 def _apply(function: Callable[[Item], Result], recipe: Callable[[], Item]) -> Result:
     return function(recipe())
 

@@ -7,10 +7,11 @@ from functools import partial
 import numpy as np
 
 from psr_gym import checks
-from psr_gym.data.codec import Codec, Signals
+from psr_gym.data.codec import Codec
 from psr_gym.data.episodes import Episodes
 from psr_gym.data.sequences import Sample, Sequences
 from psr_gym.data.shards import Shards
+from psr_gym.data.signals import Signals
 from psr_gym.learning import starts
 from psr_gym.learning.base import Learner, smoothed_scores
 from psr_gym.learning.denoised import DenoisedLearner

@@ -8,11 +8,12 @@ import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
-from psr_gym.data import shard_encoding
-from psr_gym.data.codec import Codec, Signals
+from psr_gym.data.codec import Codec
+from psr_gym.data.encoding import fit_encode
 from psr_gym.data.episodes import Episodes
 from psr_gym.data.sequences import OPENING, Sequences
 from psr_gym.data.shards import Shards
+from psr_gym.data.signals import Signals
 from psr_gym.model.psr import PSR
 
 
@@ -27,15 +28,9 @@ class Learner(BaseEstimator):
     signals: Signals | None
 
     def fit(self, episodes: Episodes | Shards, y: Any = None) -> Self:
-        signals = self.signals or self.default_signals
-        if isinstance(episodes, Shards):
-            codec = shard_encoding.fit_codec(episodes, signals)
-            model = self.fit_sequences(shard_encoding.encode(episodes, codec), codec)
-            n_episodes = episodes.n_episodes
-        else:
-            codec, sequences = Codec.fit_encode(episodes, signals)
-            model = self.fit_sequences(sequences, codec)
-            n_episodes = len(episodes)
+        codec, sequences = fit_encode(episodes, self.signals or self.default_signals)
+        model = self.fit_sequences(sequences, codec)
+        n_episodes = episodes.n_episodes if isinstance(episodes, Shards) else len(episodes)
         origin = episodes.origin | {"learner": type(self).__name__, "steps": episodes.n_steps}
         self.model_ = replace(model, origin=origin | {"episodes": n_episodes} | model.origin)
         return self

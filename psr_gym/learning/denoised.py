@@ -6,7 +6,8 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from psr_gym import checks
-from psr_gym.data.codec import Codec, Signals
+from psr_gym.data.codec import Codec
+from psr_gym.data.signals import Signals
 from psr_gym.learning.denoising import Factors, Objective, gradient_descent, lbfgs
 from psr_gym.learning.matrix import SystemMatrix
 from psr_gym.learning.realisation import realise

@@ -14,7 +14,7 @@ from psr_gym.model.operators import Operators
 from psr_gym.model.psr import PSR
 
 _FLOOR = np.float32(1e-9)
-_SHARING = np.float32([0.3, 3, 30, 300, 3e4])
+_SHARING = np.array([0.3, 3, 30, 300, 3e4], np.float32)
 SHARED, SEPARATE = float(_SHARING[-1]), float(_SHARING[0])
 
 
@@ -52,10 +52,11 @@ class Counts:
 
     @classmethod
     def zeros(cls, codec: Codec, n_states: int, symbols: np.ndarray | None) -> Self:
-        shapes = [(codec.n_inputs, size, n_states) for size in (n_states, codec.n_outcomes)]
         checks.allocation("the model", codec.n_inputs, n_states + codec.n_outcomes, n_states)
-        shapes.append((len(codec.openings) + 2, n_states))
-        return cls(codec, *(np.zeros(shape, np.float32) for shape in shapes), symbols)
+        transitions = np.zeros((codec.n_inputs, n_states, n_states), np.float32)
+        emissions = np.zeros((codec.n_inputs, codec.n_outcomes, n_states), np.float32)
+        starts = np.zeros((len(codec.openings) + 2, n_states), np.float32)
+        return cls(codec, transitions, emissions, starts, symbols)
 
     @property
     def n_states(self) -> int:

@@ -9,8 +9,9 @@ import numpy as np
 
 from psr_gym import checks
 from psr_gym.data import workers
-from psr_gym.data.codec import Codec, Signals
+from psr_gym.data.codec import Codec
 from psr_gym.data.sequences import Sequences
+from psr_gym.data.signals import Signals
 from psr_gym.learning import starts
 from psr_gym.learning.base import Learner
 from psr_gym.learning.expectation import Corpus

@@ -10,8 +10,8 @@ import numpy as np
 from scipy.sparse.csgraph import connected_components
 from sklearn.base import BaseEstimator
 
-from psr_gym.data.codec import Signals
 from psr_gym.data.episodes import Episodes
+from psr_gym.data.signals import Signals
 from psr_gym.learning.likelihood import LikelihoodLearner
 
 MAX_PARTS = 3

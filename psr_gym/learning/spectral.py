@@ -9,8 +9,9 @@ from scipy.sparse import csr_array
 from scipy.sparse.linalg import svds
 
 from psr_gym import checks
-from psr_gym.data.codec import OBSERVATIONS_ONLY, Codec, Signals
+from psr_gym.data.codec import Codec
 from psr_gym.data.sequences import Sequences
+from psr_gym.data.signals import OBSERVATIONS_ONLY, Signals
 from psr_gym.learning.base import Learner, best_smoothing
 from psr_gym.learning.counts import MAX_ROWS, Basis, Counts
 from psr_gym.learning.matrix import SystemMatrix

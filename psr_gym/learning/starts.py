@@ -93,9 +93,8 @@ def carried_over(earlier: Counts, codec: Codec) -> Counts | None:
     counts = Counts.zeros(codec, earlier.n_states if blocks is None else len(blocks), blocks)
     counts.transitions[:, states[:, None], states] = earlier.transitions
     known = outcomes >= 0
-    np.add.at(
-        counts.emissions, (slice(None), outcomes[known, None], states), earlier.emissions[:, known]
-    )
+    for table, before in zip(counts.emissions, earlier.emissions, strict=True):
+        np.add.at(table, (outcomes[known, None], states), before[known])
     np.add.at(
         counts.starts, (np.r_[openings, UNKNOWN_OPENING, MIDWAY][:, None], states), earlier.starts
     )

@@ -10,8 +10,9 @@ import numpy as np
 
 from psr_gym import checks
 from psr_gym.data.alphabet import MAX_SYMBOLS, Alphabet
-from psr_gym.data.codec import OBSERVATIONS_ONLY, Codec, Signals
+from psr_gym.data.codec import Codec
 from psr_gym.data.episodes import Episodes
+from psr_gym.data.signals import OBSERVATIONS_ONLY, Signals
 from psr_gym.model.operators import Operators
 from psr_gym.model.psr import PSR
 

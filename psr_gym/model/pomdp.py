@@ -7,7 +7,8 @@ from gymnasium import spaces
 
 from psr_gym import checks
 from psr_gym.data.alphabet import Alphabet
-from psr_gym.data.codec import Codec, Signals
+from psr_gym.data.codec import Codec
+from psr_gym.data.signals import Signals
 from psr_gym.data.spaces import ActionLayout, Layout
 from psr_gym.model.operators import Operators
 

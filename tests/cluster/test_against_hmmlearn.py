@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 
 from psr_gym import Episodes
-from psr_gym.data.codec import OBSERVATIONS_ONLY, Codec
+from psr_gym.data.encoding import fit_codec
+from psr_gym.data.signals import OBSERVATIONS_ONLY
 from psr_gym.learning import starts
 from psr_gym.learning.expectation import Corpus
 from psr_gym.learning.latent import SHARED
@@ -14,7 +15,7 @@ def test_likelihood_and_emission_update_agree_with_hmmlearn(n_states):
     rng = np.random.default_rng(n_states)
     symbols = rng.integers(5, size=(30, 101))
     episodes = Episodes.from_arrays(symbols)
-    codec = Codec.fit(episodes, OBSERVATIONS_ONLY)
+    codec = fit_codec(episodes, OBSERVATIONS_ONLY)
     counts = starts.scattered(codec, n_states, SHARED, rng)
     transitions, emissions, openings, _ = (array.astype(float) for array in counts.factors)
     peer = hmm.CategoricalHMM(n_states, n_iter=1, init_params="", n_features=5)

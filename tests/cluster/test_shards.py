@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 
 import psr_gym
 from psr_gym import Episodes, Shards, Signals
-from psr_gym.data import shard_encoding
-from psr_gym.data.codec import Codec
+from psr_gym.data import encoding
+from psr_gym.data.encoding import fit_codec
 from psr_gym.learning import starts
 from psr_gym.learning.counts import Counts
 from psr_gym.learning.expectation import Corpus
@@ -67,17 +67,17 @@ def test_the_codec_of_shards_is_that_of_all_their_episodes(
     parts[2] = replace(parts[2], action_masks=None)
     shards = Shards.write(tmp_path_factory.mktemp("parts"), parts)
     with pytest.MonkeyPatch.context() as patch, joblib.parallel_config(n_jobs=1):
-        patch.setattr(shard_encoding, "_SAMPLED_ROWS", sampled)
-        found = shard_encoding.fit_codec(shards, signals)
-    assert_same_codec(found, Codec.fit(Episodes.concatenate(parts), signals))
+        patch.setattr(encoding, "_SAMPLED_ROWS", sampled)
+        found = encoding.fit_codec(shards, signals)
+    assert_same_codec(found, fit_codec(Episodes.concatenate(parts), signals))
 
 
 def test_a_rare_measurement_and_reward_keep_their_own_symbols(tmp_path, monkeypatch):
-    monkeypatch.setattr(shard_encoding, "_SAMPLED_ROWS", 100)
+    monkeypatch.setattr(encoding, "_SAMPLED_ROWS", 100)
     values = np.tile([0.0, 1.0], (3, 2_000))
     values[2, 777] = 0.4
     parts = [Episodes.from_arrays([row], rewards=[row[1:]]) for row in values]
-    codec = shard_encoding.fit_codec(Shards.write(tmp_path, parts), Signals())
+    codec = encoding.fit_codec(Shards.write(tmp_path, parts), Signals())
     np.testing.assert_allclose(codec.alphabet.decode().ravel(), [0, 0.4, 1])
     np.testing.assert_allclose(codec.reward_edges, [0.2, 0.7])
 
@@ -104,10 +104,10 @@ def test_every_learner_finds_in_shards_what_it_finds_in_memory(torus, learner):
 
 
 def test_statistics_cover_the_steps_that_the_sample_leaves_out(torus, monkeypatch):
-    monkeypatch.setattr(shard_encoding, "_SAMPLED_STEPS", 500)
+    monkeypatch.setattr(encoding, "_SAMPLED_STEPS", 500)
     shards, episodes = torus
-    codec = shard_encoding.fit_codec(shards, Signals())
-    sample, whole = shard_encoding.encode(shards, codec), codec.encode(episodes)
+    codec = encoding.fit_codec(shards, Signals())
+    sample, whole = encoding.fit_encode(shards, codec.signals)[1], codec.encode(episodes)
     assert 200 < sample.n_steps < 1_000
     basis = psr_gym.SpectralLearner().basis(sample, codec)
     assert (Counts.of(sample, basis).table != Counts.of(whole, basis).table).nnz == 0
@@ -117,8 +117,8 @@ def test_statistics_cover_the_steps_that_the_sample_leaves_out(torus, monkeypatc
 
 
 def test_memory_does_not_grow_with_the_number_of_shards(tmp_path, monkeypatch):
-    monkeypatch.setattr(shard_encoding, "_SAMPLED_STEPS", 5_000)
-    monkeypatch.setattr(shard_encoding, "_SAMPLED_ROWS", 1_000)
+    monkeypatch.setattr(encoding, "_SAMPLED_STEPS", 5_000)
+    monkeypatch.setattr(encoding, "_SAMPLED_ROWS", 1_000)
     rng, peaks = np.random.default_rng(0), []
     learner = psr_gym.SpectralLearner(rank=2, max_histories=5, max_tests=5, smoothing=0.1)
     for run, n_shards in enumerate((2, 3, 30)):

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 import psr_gym
-from psr_gym.data import shard_encoding, workers
+from psr_gym.data import encoding, workers
 from psr_gym.learning import expectation, starts
 from psr_gym.learning.expectation import Corpus
 from psr_gym.learning.latent import SHARED
@@ -74,7 +74,7 @@ def alone(shards):
 
 
 def first_model(shards):
-    codec = shard_encoding.fit_codec(shards, psr_gym.Signals())
+    codec = encoding.fit_codec(shards, psr_gym.Signals())
     return starts.scattered(codec, 4, SHARED, np.random.default_rng(0))
 
 
@@ -131,7 +131,7 @@ def test_shards_stay_with_their_workers_between_rounds(client, tmp_path):
     shards = collected(tmp_path, n_jobs=1)
     model = first_model(shards)
     with on(client):
-        corpus = Corpus(shard_encoding.encode(shards, model.codec))
+        corpus = Corpus(encoding.fit_encode(shards, model.codec.signals)[1])
         first, before = corpus.score(model), transfers()
         for path in shards.paths:
             path.unlink()
@@ -155,7 +155,7 @@ def test_a_worker_killed_with_its_shards_loses_nothing(
     monkeypatch.setattr(expectation, "_SHARD_STEPS", 1_000)
     model, marker = first_model(shards), tmp_path / "killed"
     whole = model.codec.encode(psr_gym.Episodes.concatenate(list(shards)))
-    corpus = Corpus(shard_encoding.encode(shards, model.codec) if stored else whole)
+    corpus = Corpus(encoding.fit_encode(shards, model.codec.signals)[1] if stored else whole)
     expected, likelihood = corpus.expectation(model)
     with on(client):
         corpus.score(model)

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from psr_gym import Episodes, Signals
 from psr_gym.data.alphabet import MAX_SYMBOLS, UNSEEN, RowTable
-from psr_gym.data.codec import Codec
+from psr_gym.data.encoding import fit_codec, fit_encode
 from psr_gym.data.spaces import ActionLayout, Layout
 
 values = st.integers(-2, 2)
@@ -85,7 +85,7 @@ def test_a_table_numbers_rows_in_sorted_order(known, asked):
 def test_fitting_encodes_as_the_fitted_codec_does(stories, reset, given_observation):
     episodes = build(stories)
     signals = Signals(reset=reset, components=[0], given=[0] * given_observation)
-    codec, sequences = Codec.fit_encode(episodes, signals)
+    codec, sequences = fit_encode(episodes, signals)
     again = codec.encode(episodes)
     np.testing.assert_array_equal(sequences.actions, again.actions)
     np.testing.assert_array_equal(sequences.outcomes, again.outcomes)
@@ -98,9 +98,9 @@ def test_fitting_encodes_as_the_fitted_codec_does(stories, reset, given_observat
 
 
 def test_sizes_past_the_limits_are_refused():
-    assert len(Codec.fit(Episodes.from_arrays([range(MAX_SYMBOLS)]), Signals()).alphabet) == 20_000
+    assert len(fit_codec(Episodes.from_arrays([range(MAX_SYMBOLS)]), Signals()).alphabet) == 20_000
     with pytest.raises(ValueError, match="more than 20,000 distinct observations"):
-        Codec.fit(Episodes.from_arrays([range(MAX_SYMBOLS + 1)]), Signals())
+        fit_codec(Episodes.from_arrays([range(MAX_SYMBOLS + 1)]), Signals())
     with pytest.raises(ValueError, match="more than 4,096 actions"):
         ActionLayout(spaces.MultiBinary(70))
     with pytest.raises(ValueError, match="100,000 components"):

@@ -9,8 +9,9 @@ from hypothesis import strategies as st
 from sklearn.base import clone
 
 from psr_gym import PSR, collect
-from psr_gym.data.codec import OBSERVATIONS_ONLY, Codec
+from psr_gym.data.encoding import fit_codec
 from psr_gym.data.sequences import OPENING, Sequences
+from psr_gym.data.signals import OBSERVATIONS_ONLY
 from psr_gym.envs.pomdp import POMDP, always_shown, random_pomdp
 from psr_gym.envs.tabular import TabularEnv
 from psr_gym.learning.basis import BasisSelector, LocalSearch, candidate_basis, encoded
@@ -39,7 +40,7 @@ def ring():
     shows = np.tile(np.eye(2)[[1, 0, 0]], (2, 1, 1))
     env = TabularEnv(POMDP(moves, shows, np.zeros(1), np.eye(3)[0], always_shown(0, 3, 2)))
     episodes = collect(env, 4_000, seed=0, episode_steps=50)
-    codec = Codec.fit(episodes, OBSERVATIONS_ONLY)
+    codec = fit_codec(episodes, OBSERVATIONS_ONLY)
     return env, episodes, codec.encode(episodes), codec
 
 
@@ -76,7 +77,7 @@ def test_dropping_one_core_test_makes_entropy_positive(rollouts):
     turn = np.roll(np.eye(4), 1, axis=1)[None]
     pomdp = POMDP(turn, shows, np.zeros(1), np.eye(4)[0], always_shown(0, 4, 2))
     episodes, hidden = Simulator(TabularEnv(pomdp), 0).walk(400)
-    codec, model = Codec.fit(episodes, OBSERVATIONS_ONLY), PSR.from_pomdp(pomdp)
+    codec, model = fit_codec(episodes, OBSERVATIONS_ONLY), PSR.from_pomdp(pomdp)
     sequences = codec.encode(episodes)
     basis = candidate_basis(sequences, codec, 100, 3, seed=0)
     tests = encoded(basis, range(len(basis.tests)))
@@ -107,7 +108,7 @@ def test_rollouts_match_the_exact_probabilities_from_each_hidden_state():
     pomdp = random_pomdp(4, 2, 3, seed=1)
     simulator, model = Simulator(TabularEnv(pomdp), 0), PSR.from_pomdp(pomdp)
     episodes, hidden = simulator.walk(2_000)
-    codec = Codec.fit(episodes, OBSERVATIONS_ONLY)
+    codec = fit_codec(episodes, OBSERVATIONS_ONLY)
     basis = candidate_basis(codec.encode(episodes), codec, 60, 3, seed=0)
     shares = simulator.test_probabilities(hidden[:6], basis.tests, codec, 20_000)
     tests = encoded(basis, range(len(basis.tests)))

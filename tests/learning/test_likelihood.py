@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 import psr_gym
 from psr_gym import PSR, AutoLearner, Episodes, LikelihoodLearner, Signals
-from psr_gym.data.codec import Codec
+from psr_gym.data.encoding import fit_codec
 from psr_gym.envs.pomdp import random_pomdp
 from psr_gym.envs.tabular import TabularEnv
 from psr_gym.learning import starts
@@ -38,7 +38,7 @@ def cue_episodes(count, seed, where):
 def tiny_case(seed, n_states=3):
     rng = np.random.default_rng(seed)
     episodes = Episodes.from_arrays(rng.integers(3, size=(2, 5)), rng.integers(2, size=(2, 4)))
-    codec = Codec.fit(episodes, Signals())
+    codec = fit_codec(episodes, Signals())
     return codec.encode(episodes), starts.scattered(codec, n_states, SEPARATE, rng)
 
 

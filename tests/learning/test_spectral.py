@@ -8,7 +8,8 @@ from hypothesis import strategies as st
 from sklearn.model_selection import GridSearchCV
 
 from psr_gym import PSR, DenoisedLearner, Episodes, Signals, SpectralLearner, collect
-from psr_gym.data.codec import OBSERVATIONS_ONLY, Codec
+from psr_gym.data.encoding import fit_codec
+from psr_gym.data.signals import OBSERVATIONS_ONLY
 from psr_gym.envs.one_state import TwoModePolicy
 from psr_gym.envs.pomdp import random_pomdp
 from psr_gym.envs.tabular import TabularEnv
@@ -200,7 +201,7 @@ def test_a_selector_stands_for_the_tests_it_selects(learner):
 def test_histories_slide_only_over_long_episodes():
     for episode_steps, windows in (6, False), (7, True):
         data = collect(known_system(0)[0], 420, seed=0, episode_steps=episode_steps)
-        codec = Codec.fit(data, OBSERVATIONS_ONLY)
+        codec = fit_codec(data, OBSERVATIONS_ONLY)
         assert SpectralLearner().basis(codec.encode(data), codec).windows == windows
 
 

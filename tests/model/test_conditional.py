@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from psr_gym import PSR, Episodes
-from psr_gym.data.codec import Codec
+from psr_gym.data.encoding import fit_codec
 from psr_gym.learning.spectral import SpectralLearner
 from psr_gym.model.algebra import minimise
 from psr_gym.model.conditional import Pair
@@ -31,7 +31,7 @@ def words(length):
 
 
 def model_of(matrices, start, signals):
-    codec, rank = Codec.fit(episodes_of(words(2)), signals), len(start)
+    codec, rank = fit_codec(episodes_of(words(2)), signals), len(start)
     bounds = np.array([np.zeros(rank), np.ones(rank)])
     return PSR(codec, Operators.dense(matrices), np.ones(rank), start, start[None], start, bounds)
 

@@ -6,8 +6,8 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from psr_gym.data.codec import Signals
 from psr_gym.data.episodes import Episodes
+from psr_gym.data.signals import Signals
 from psr_gym.learning.auto import AutoLearner
 from psr_gym.learning.counts import Counts, exact_entries
 from psr_gym.learning.denoised import DenoisedLearner

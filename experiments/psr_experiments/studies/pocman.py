@@ -9,7 +9,8 @@ import numpy as np
 from psr_experiments.studies.harness import Repeat, Row, Study
 from psr_experiments.studies.plots import Panel
 from psr_experiments.studies.pocman_errors import HORIZONS, Yardstick
-from psr_gym.data.codec import OBSERVATIONS_ONLY, Codec, Signals
+from psr_gym.data.encoding import fit_codec
+from psr_gym.data.signals import OBSERVATIONS_ONLY, Signals
 from psr_gym.learning.auto import AutoLearner
 from psr_gym.learning.base import best_smoothing
 from psr_gym.learning.basis import LocalSearch, Round
@@ -62,7 +63,7 @@ class Trial:
         self._settings, self._training = settings, simulator.walk(settings.training_steps)[0]
         self.yardstick = Yardstick(simulator, settings.test_steps, settings.truth_rollouts)
 
-        codec = Codec.fit(self._training, OBSERVATIONS_ONLY)
+        codec = fit_codec(self._training, OBSERVATIONS_ONLY)
         self._validation = codec.encode(simulator.walk(settings.validation_steps)[0])
         self._sequences, self._codec = codec.encode(self._training), codec
         sequences, basis = self._sequences, self._basis(settings.candidates)
