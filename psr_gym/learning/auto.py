@@ -23,6 +23,7 @@ from psr_gym.model.psr import PSR
 
 _JUDGED_STEPS = 50_000
 _TRIAL_STEPS = 250_000
+_SETBACK = 0.01
 _PRIORS = [Prior(strength) for strength in (1, 3, 10, 30, 100)]
 
 Finalist = tuple[str, PSR, Callable[[Sequences], PSR]]
@@ -59,10 +60,10 @@ class AutoLearner(Learner):
         smoothings, scores = zip(*(smoothed_scores(model, judged) for model in models), strict=True)
         best = 0
         for rival in range(1, len(names)):
-            # The learners chose among many models on this data, which flatters them: they must
-            # beat the two baselines before them by three standard errors.
+            # Each learner chose among many models on this data, which flatters it. So after the
+            # two baselines, a candidate must win by three standard errors.
             gain = scores[rival] - scores[best]
-            if gain.mean() > 3 * (best < 2 <= rival) * gain.std() / np.sqrt(len(gain)):
+            if gain.mean() > 3 * (rival >= 2) * gain.std() / np.sqrt(len(gain)):
                 best = rival
         self.comparison_ = [
             {"learner": name, "rank": model.rank, "log_loss": -float(score.mean())}
@@ -70,6 +71,9 @@ class AutoLearner(Learner):
             for name, model, score in zip(names, models, scores, strict=True)
         ]
         model, smoothing = refits[best](sequences), smoothings[best]
+        # A refit starts afresh, and can go wrong in a way that the comparison did not see.
+        if smoothed_scores(model, judged)[1].mean() < scores[best].mean() - _SETBACK:
+            model = models[best]
         origin = model.origin | {"chosen": names[best], "comparison": self.comparison_}
         return replace(model, smoothing=smoothing, origin=origin)
 

@@ -11,6 +11,7 @@ from psr_gym.model.operators import Operators
 from psr_gym.model.psr import PSR
 
 _ROUNDING = 1e-6
+_MARGIN = 0.1
 
 
 def realise(
@@ -60,7 +61,9 @@ def realise(
     openings = np.tile(initial, (len(codec.openings), 1))
     openings[matrix.symbols[opened] - n_pairs] = after[opened]
     operators = Operators.dense(matrices, table.reshape(codec.n_inputs, -1))
-    bounds = [-_highest(matrix, -directions), _highest(matrix, directions)]
+    low, high = -_highest(matrix, -directions), _highest(matrix, directions)
+    # A sure prediction lies on the edge, where sampling error alone would push it over.
+    bounds = [low - _MARGIN * (high - low), high + _MARGIN * (high - low)]
     return PSR(codec, operators, normalizer, initial, openings, resting, np.array(bounds))
 
 

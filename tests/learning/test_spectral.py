@@ -230,3 +230,11 @@ def test_grid_search_finds_that_memory_helps():
 def test_a_bad_argument_is_named(arguments, cause):
     with pytest.raises(ValueError, match=cause):
         DenoisedLearner(**arguments).fit(Episodes.from_arrays([[0, 1, 0]]))
+
+
+@pytest.mark.parametrize("learner", [SpectralLearner, DenoisedLearner])
+@pytest.mark.parametrize("seed", range(3))
+def test_sure_predictions_do_not_count_as_lost_states(learner, seed):
+    moves = np.random.default_rng(seed).integers(2, size=(40, 20))
+    echoes = Episodes.from_arrays(np.pad(moves, ((0, 0), (2, 0)))[:, :-1], moves)
+    assert learner(random_state=0).fit(echoes).score(echoes) > -0.05
