@@ -82,11 +82,11 @@ def test_lambda_returns_mix_the_few_step_returns(seed, trace):
 
 @pytest.mark.parametrize("unit", [1e-6, 1, 1e6])
 def test_values_are_the_true_ones_whatever_the_units(unit):
-    actions = np.random.default_rng(0).integers(2, size=(1_000, 2))
-    seen = np.tile([5.0, 6.0, 7.0], (1_000, 1)) * unit
-    rewards = np.column_stack([actions[:, 0], np.full(1_000, 4)]) * unit
-    data = Episodes.from_arrays(seen, actions, rewards, [True] * 1_000)
-    agent = QLearning(0.5, np.random.default_rng(0)).fit(window(data), data, 100_000)
+    actions = np.random.default_rng(0).integers(2, size=(30_000, 2))
+    seen = np.tile([5.0, 6.0, 7.0], (30_000, 1)) * unit
+    rewards = np.column_stack([actions[:, 0], np.full(30_000, 4)]) * unit
+    data = Episodes.from_arrays(seen, actions, rewards, [True] * 30_000)
+    agent = QLearning(0.5, np.random.default_rng(0)).fit(window(data), data, 150_000)
     values = all_values(window(data), agent, data[:1])[:2] / unit
     np.testing.assert_allclose(values, [[2, 3], [4, 4]], atol=0.05)
 
