@@ -3,6 +3,7 @@
 import re
 import shlex
 import sys
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -25,8 +26,9 @@ def test_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "path", sys.path.copy())
     namespace = {"__name__": "example"}
     for language, code in BLOCK.findall(page.read_text("utf-8")):
-        for peer in re.findall(r"^from (stable_baselines3|sb3_contrib) ", code, re.MULTILINE):
-            pytest.importorskip(peer)
+        for peer in re.findall(r"^from (stable_baselines3|sb3_contrib)", code, re.MULTILINE):
+            if find_spec(peer) is None:
+                code = ""  # Peers are an optional extra; the rest of the page still runs.
         if language == "python":
             exec(compile(code, name(page), "exec"), namespace)
         else:
