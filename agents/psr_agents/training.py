@@ -107,12 +107,22 @@ def _play_rounds(
     leader = PLANNING
     for number in range(rounds):
         latest = {}
-        for name, candidate in candidates.items():
-            if (name == leader or number in challenges) and practice.steps < steps:
-                latest[name] = Trial(name, Policy(*candidate.improve(practice.episodes)))
-                practice.measure(latest[name], trial_steps, steps)
+        for name in sorted(candidates, key=lambda name: name != leader):
+            # A challenger also steps in for a leader that has just dropped out.
+            if (not latest or number in challenges) and practice.steps < steps:
+                try:
+                    policy = Policy(*candidates[name].improve(practice.episodes))
+                except ValueError:  # The problem is past one of this candidate's limits.
+                    del candidates[name]
+                    if not candidates and not trials:
+                        raise
+                    continue
+                latest[name] = Trial(name, policy)
+                practice.measure(latest[name], trial_steps, trial_steps, steps)
                 trials.append(latest[name])
-        if len(latest) > 1:
+        if len(latest) == 1:
+            (leader,) = latest
+        elif latest:
             # Planning is the better bet, and its model can be queried, so it wins when in doubt.
             leader = FEATURES if latest[FEATURES].beats(latest[PLANNING]) else PLANNING
         if number + 1 < rounds and latest:
@@ -122,17 +132,18 @@ def _play_rounds(
             practice.explore(policy, int(ends[number + 1]) - practice.steps)
     finalists = _ranked(trials)[:2]
     for place, trial in enumerate(finalists):
-        practice.measure(trial, (steps - practice.steps) // (len(finalists) - place), steps)
+        share = (steps - practice.steps) // (len(finalists) - place)
+        practice.measure(trial, share, trial_steps, steps)
 
 
 def _ranked(trials: list[Trial]) -> list[Trial]:
     """Best first. Returns are noisy, and an agent that has seen more data is usually better, so
-    each is ranked by its return less a margin of error for every round that it is old."""
+    any but a candidate's latest must win by a margin, and so must the Q-network."""
 
-    def merit(trial: Trial) -> tuple[float, int]:
-        later = sum(other.steps > trial.steps for other in trials if other.name == trial.name)
-        doubt = 2 * (later > 0) + 2 * (trial.name != PLANNING)
-        return trial.score - doubt * noise, trial.steps
+    def merit(trial: Trial) -> tuple[float, bool, int]:
+        later = any(other.steps > trial.steps for other in trials if other.name == trial.name)
+        doubt = 2 * (later + (trial.name != PLANNING))
+        return trial.score - doubt * noise, trial.name == PLANNING, trial.steps
 
     noise = float(np.median([trial.error for trial in trials[-4:]]))
     return sorted(trials, key=merit, reverse=True)

@@ -97,15 +97,14 @@ class Practice:
                     choose = sometimes_random(policy.agent, self._env.action_space, rate, self._rng)
                 self._play(policy or Policy(), choose, share, longest)
 
-    def measure(self, trial: Trial, steps: int, budget: int) -> None:
-        """Add the returns of about `steps` steps of a trial's policy."""
+    def measure(self, trial: Trial, steps: int, longest: int, budget: int) -> None:
+        """Add the returns of `steps` steps of a trial's policy, in episodes cut at `longest`."""
         steps = min(steps, budget - self.steps)
         if steps < 1:
             return
-        self._longest = getattr(self, "_longest", steps)
-        played = self._play(trial.policy, trial.policy.agent, steps, self._longest)
+        played = self._play(trial.policy, trial.policy.agent, steps, longest)
         # The last episode counts only if it ended, or ran as long as any could.
-        whole = len(played) - (not played.terminated[-1] and played.lengths[-1] < self._longest)
+        whole = len(played) - (not played.terminated[-1] and played.lengths[-1] < longest)
         if trial.returns and not whole:
             return
         played = played[: max(whole, 1)]

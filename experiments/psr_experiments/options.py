@@ -30,7 +30,7 @@ def workers(scheduler: str | None) -> Iterator[None]:
             yield
         return
     if find_spec("distributed") is None:
-        raise ValueError("--scheduler needs Dask; install psr-gym[cluster]")
+        raise ValueError("--scheduler needs Dask; install psr-gym with its cluster extra")
     from distributed import Client
 
     try:

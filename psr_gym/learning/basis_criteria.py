@@ -18,7 +18,7 @@ from psr_gym.learning.counts import Basis, Counts
 from psr_gym.learning.entropy import NO_ESTIMATE, Trace
 from psr_gym.learning.matrix import SystemMatrix
 from psr_gym.learning.rollouts import Simulator
-from psr_gym.learning.spectral import MAX_RANK, SpectralLearner, _thinned
+from psr_gym.learning.spectral import MAX_RANK, SCORED_STEPS, SpectralLearner
 from psr_gym.model.psr import PSR
 
 Cost = Callable[[np.ndarray], float]
@@ -86,7 +86,8 @@ class HeldOutLikelihood:
         self, basis: Basis, sequences: Sequences, codec: Codec, rng: np.random.Generator
     ) -> Cost:
         training, held_out = sequences.split()
-        model_of, scored = spectral_models(basis, training, codec, self.rank), _thinned(held_out)
+        model_of = spectral_models(basis, training, codec, self.rank)
+        scored = held_out.sample(SCORED_STEPS)
         return lambda tests: -best_smoothing(model_of(tests), scored)[1]
 
 

@@ -26,7 +26,7 @@ _ALWAYS_TRIED = 20  # with many outcomes, no small rank may predict anything
 _TRIED_OPERATOR_ENTRIES = 10_000_000
 _NEGLIGIBLE_GAIN = 1e-3
 _BASIS_SAMPLE = 100_000
-_SCORED_STEPS = 5_000
+SCORED_STEPS = 5_000
 _DENSE_SVD_ENTRIES = 200_000
 
 
@@ -152,7 +152,7 @@ class SpectralLearner(Learner):
             training, held_out = sequences.cut(max(1, sequences.n_steps // 5)).split()
         if training is held_out:
             return best
-        matrix, held_out = estimate(training), _thinned(held_out)
+        matrix, held_out = estimate(training), held_out.sample(SCORED_STEPS)
         affordable = np.sqrt(_TRIED_OPERATOR_ENTRIES / (1 + len(np.unique(matrix.symbols))))
         ranks = [self.rank] if self.rank else [r for r in _RANKS if r <= max(affordable, 1)]
         model_of = self._models(matrix, codec, ranks[-1])
@@ -194,9 +194,3 @@ def leading_directions(entries: csr_array, rank: int) -> np.ndarray:
         _, values, vectors = svds(entries, rank, random_state=0)
     order = np.argsort(-values, kind="stable")[:rank]
     return vectors[order[values[order] >= 1e-12 * values.max()]].T
-
-
-def _thinned(sequences: Sequences) -> Sequences:
-    """About `_SCORED_STEPS` steps, from all over the sequences."""
-    pieces = sequences.cut(_SCORED_STEPS // 5)
-    return pieces[:: max(1, pieces.n_steps // _SCORED_STEPS)]

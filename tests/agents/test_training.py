@@ -94,3 +94,25 @@ def test_ctrl_c_before_any_result_is_passed_on():
 def test_continuous_actions_are_refused_by_name():
     with pytest.raises(ValueError, match="DiscretizeAction"):
         psr_agents.train(gym.make("Pendulum-v1"), 1_000)
+
+
+class Noise(gym.Env):
+    """Forty random bits, of which the first says what pays."""
+
+    observation_space = gym.spaces.MultiBinary(40)
+    action_space = gym.spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.bits = self.np_random.integers(2, size=40, dtype=np.int8)
+        return self.bits, {}
+
+    def step(self, action):
+        reward = float(action == self.bits[0])
+        return self.reset()[0], reward, False, False, {}
+
+
+def test_observations_that_never_repeat_leave_the_network_to_it():
+    env = gym.wrappers.TimeLimit(Noise(), 10)
+    result = psr_agents.train(env, 20_000, seed=0, discount=0.5)
+    assert earned(env, result) > 9

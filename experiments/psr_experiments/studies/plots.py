@@ -30,13 +30,20 @@ class Panel:
 def draw(table: pd.DataFrame, title: str, panels: Sequence[Panel]) -> Figure:
     n_columns = len(panels) if len(panels) <= 3 else math.ceil(len(panels) / 2)
     n_rows = math.ceil(len(panels) / n_columns)
-    figure = Figure(figsize=(1 + 4.6 * n_columns, 0.5 + 3.6 * n_rows), layout="constrained")
+    figure = Figure(figsize=(1 + 4.6 * n_columns, 1 + 3.6 * n_rows), layout="constrained")
     figure.suptitle(f"{title}\nmean ± standard error of {table['repeat'].nunique()} repeats")
     methods = list(table["method"].unique())
     for number, panel in enumerate(panels, 1):
         rows = table if panel.where is None else table.query(panel.where)
         axes = figure.add_subplot(n_rows, n_columns, number)
         _draw_panel(axes, rows.dropna(subset=panel.y), panel, methods)
+    lines = {
+        label: line
+        for axes in figure.axes
+        for line, label in zip(*axes.get_legend_handles_labels(), strict=True)
+    }
+    if any(panel.x for panel in panels):
+        figure.legend(lines.values(), lines, loc="outside lower center", ncols=4, frameon=False)
     return figure
 
 
@@ -58,5 +65,3 @@ def _draw_panel(axes: Axes, rows: pd.DataFrame, panel: Panel, methods: list[str]
         axes.set_xticks([], minor=True)
     if panel.x is None:
         axes.margins(x=0.15)
-    elif len(rows):
-        axes.legend(fontsize="small")
