@@ -3,6 +3,7 @@
 import re
 import shlex
 import sys
+from importlib import invalidate_caches
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -29,6 +30,7 @@ def test_examples_run(page, tmp_path, monkeypatch):
         for peer in re.findall(r"^from (stable_baselines3|sb3_contrib)", code, re.MULTILINE):
             if find_spec(peer) is None:
                 code = ""  # Peers are an optional extra; the rest of the page still runs.
+        invalidate_caches()  # An example may have written a module.
         if language == "python":
             exec(compile(code, name(page), "exec"), namespace)
         else:

@@ -11,6 +11,7 @@ __all__, __getattr__, __dir__ = lazy_exports(
         "fitted_q": ["FittedQ"],
         "q_network": ["QNetwork"],
         "point_based": ["PointBased"],
+        "random_agent": ["RandomAgent"],
         "training": ["Training", "train"],
     },
 )

@@ -16,7 +16,8 @@ from psr_gym.model.window import Window
 _LONGEST_WINDOW = 8
 _WINDOW_FEATURES = 256
 _MAX_VISITS_ACTIONS = 32
-_PASSES = 3
+_PASSES, _MAX_PASSES = 3, 50
+_MIN_SAMPLES = 40_000  # With fewer, descent has hardly begun.
 _REFIT_GROWTH = 1.9
 
 
@@ -41,6 +42,7 @@ class FeatureLearning:
             self._tracker = SideBySide([_window(episodes), *memories])
             self._modelled_steps = episodes.n_steps
         n_samples = _PASSES * (episodes.n_steps + 2 * (episodes.n_steps - self._seen_steps))
+        n_samples = max(n_samples, min(_MIN_SAMPLES, _MAX_PASSES * episodes.n_steps))
         self._seen_steps = episodes.n_steps
         # The matrices are too small to gain from threads, and one thread gives one result.
         with threadpool_limits(1, "blas"):

@@ -9,7 +9,7 @@ from psr_agents.point_based import PointBased
 from psr_gym.data.encoding import fit_encode
 from psr_gym.data.episodes import Episodes
 from psr_gym.data.signals import Signals
-from psr_gym.learning.likelihood import LikelihoodLearner
+from psr_gym.learning.likelihood import LikelihoodLearner, is_blocked
 from psr_gym.model.psr import PSR
 
 _EFFORT = 0.15
@@ -30,7 +30,8 @@ class ModelPlanning:
     def improve(self, episodes: Episodes) -> tuple[PSR, Agent]:
         codec, sequences = fit_encode(episodes, Signals())
         n_symbols = len(codec.alphabet)
-        if codec.n_inputs * n_symbols**2 > _MAX_TRANSITIONS:
+        seldom_repeat = is_blocked(codec) and n_symbols > episodes.n_steps / 3
+        if seldom_repeat or codec.n_inputs * n_symbols**2 > _MAX_TRANSITIONS:
             raise ValueError(f"{n_symbols:,} distinct observations are too many to plan on")
         self._learner.set_params(n_states=n_symbols + _MAX_EXTRA_STATES)
         origin = {"learner": "LikelihoodLearner", "steps": episodes.n_steps}

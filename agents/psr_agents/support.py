@@ -4,6 +4,8 @@ A regressor gives a value to an action even far from where it was taken. So tree
 tell states apart by the actions taken there, and states that share a leaf count as alike.
 """
 
+import warnings
+
 import numpy as np
 from joblib import Parallel, delayed
 from sklearn.tree import ExtraTreeClassifier
@@ -30,7 +32,10 @@ def fit_support(
         for seed in rng.integers(2**31, size=_TREES)
     ]
     sample = states, data.pair_actions[pairs], weights
-    trees = [fitted.tree_ for fitted in parallel(delayed(each.fit)(*sample) for each in learners)]
+    with warnings.catch_warnings():
+        # Many actions in few steps look to scikit-learn like a regression given by mistake.
+        warnings.filterwarnings("ignore", "The number of unique classes")
+        trees = [tree.tree_ for tree in parallel(delayed(each.fit)(*sample) for each in learners)]
     return Forest.from_trees([trees], np.vstack([tree.value[:, 0] > 0 for tree in trees]))
 
 

@@ -12,16 +12,20 @@ import numpy as np
 from psr_agents.agent import Agent
 from psr_agents.feature_learning import FeatureLearning
 from psr_agents.model_planning import ModelPlanning
+from psr_agents.random_agent import RandomAgent
 from psr_agents.trials import Policy, Practice, Trial
 from psr_gym import checks
 from psr_gym.data.collection import MAX_STEPS, split_seed
 from psr_gym.data.episodes import Episodes
+from psr_gym.data.spaces import Layout
 from psr_gym.model.tracker import Tracker
+from psr_gym.model.window import Window
 from psr_gym.wrappers.single import PredictiveState
 
 MIN_STEPS = 10
 _MAX_ROUNDS = 12
 _FIRST_SHARE, _TRIAL_SHARE, _PLAYOFF_SHARE = 0.12, 0.25, 0.06
+RANDOM = "Random play"
 PLANNING, FEATURES = "PSR and point-based planning", "Parts, window and Q-network"
 
 
@@ -81,7 +85,7 @@ def train(
     try:
         _play_rounds(practice, steps, discount, rng, trials)
     except KeyboardInterrupt:
-        if not trials:
+        if len(trials) < 2:  # Only random play so far
             raise
         interrupted = True
     curve = [CurvePoint(t.steps, fmean(t.returns), fmean(t.discounted), t.name) for t in trials]
@@ -103,10 +107,13 @@ def _play_rounds(
     # The last round's model has seen all the exploration, so only trials follow it.
     ends = np.linspace(_FIRST_SHARE if rounds > 1 else 0.7, 1 - _PLAYOFF_SHARE, rounds) * steps
     trial_steps = math.ceil(_TRIAL_SHARE * steps / (rounds + len(challenges)))
-    practice.explore(None, int(ends[0]))
+    practice.explore(None, max(1, int(ends[0]) - trial_steps))
+    chance = Trial(RANDOM, _random_policy(practice.episodes, rng))
+    practice.measure(chance, trial_steps, trial_steps, steps)
+    trials.append(chance)
     leader = PLANNING
     for number in range(rounds):
-        latest = {}
+        latest: dict[str, Trial] = {}
         for name in sorted(candidates, key=lambda name: name != leader):
             # A challenger also steps in for a leader that has just dropped out.
             if (not latest or number in challenges) and practice.steps < steps:
@@ -114,7 +121,7 @@ def _play_rounds(
                     policy = Policy(*candidates[name].improve(practice.episodes))
                 except ValueError:  # The problem is past one of this candidate's limits.
                     del candidates[name]
-                    if not candidates and not trials:
+                    if not candidates and len(trials) == 1:
                         raise
                     continue
                 latest[name] = Trial(name, policy)
@@ -136,9 +143,15 @@ def _play_rounds(
         practice.measure(trial, share, trial_steps, steps)
 
 
+def _random_policy(episodes: Episodes, rng: np.random.Generator) -> Policy:
+    window = Window(episodes.observation_space, episodes.action_space)
+    seed = int(rng.integers(2**31))
+    return Policy(window, RandomAgent(Layout(window.feature_space), window.action_layout, seed))
+
+
 def _ranked(trials: list[Trial]) -> list[Trial]:
     """Best first. Returns are noisy, and an agent that has seen more data is usually better, so
-    any but a candidate's latest must win by a margin, and so must the Q-network."""
+    any but a candidate's latest must win by a margin, and so must the planner's rivals."""
 
     def merit(trial: Trial) -> tuple[float, bool, int]:
         later = any(other.steps > trial.steps for other in trials if other.name == trial.name)

@@ -145,21 +145,20 @@ def inspect(
     ] = None,
 ) -> None:
     """Show a model's size, spaces and origin, and plot what it learned."""
-    from psr_experiments.log_summary import describe_model
+    from psr_experiments.log_summary import describe_model, models_in
     from psr_gym.model.loading import load_tracker
-    from psr_gym.model.psr import PSR
     from psr_gym.storage import atomic_path
 
     tracker = _load(model, load_tracker)
     _say([f"{model}: {model.stat().st_size:,} bytes", *describe_model(tracker)])
-    if isinstance(tracker, PSR):
+    if (shown := next(models_in(tracker), None)) is not None:
         from psr_experiments.model_plot import draw_model
 
         if out is None or out.suffix.lower() != ".png":
             out = (out or model.parent) / f"{model.stem}.png"
         _prepare([out], inputs=[model])
         with atomic_path(out) as temporary:
-            draw_model(tracker, temporary)
+            draw_model(shown, temporary)
         _say(["", f"Wrote {out}."])
 
 

@@ -11,7 +11,9 @@ from psr_gym.data.episodes import Episodes
 from psr_gym.data.labels import labelled
 from psr_gym.data.spaces import Layout
 from psr_gym.model.psr import PSR
+from psr_gym.model.side_by_side import SideBySide
 from psr_gym.model.tracker import Tracker
+from psr_gym.model.visits import Visits
 
 _LISTED = 8
 _MOST_SPELLED_SENSORS = 2
@@ -89,6 +91,16 @@ def describe_losses(held_out: dict[str, Any] | None) -> Iterator[str]:
         yield _entry(name, f"{loss:.3f}")
 
 
+def models_in(tracker: Tracker) -> Iterator[PSR]:
+    if isinstance(tracker, PSR):
+        yield tracker
+    elif isinstance(tracker, Visits):
+        yield tracker.model
+    elif isinstance(tracker, SideBySide):
+        for part in tracker.trackers:
+            yield from models_in(part)
+
+
 def describe_model(model: Tracker) -> Iterator[str]:
     yield _entry("kind", model.kind)
     yield _entry("rank" if isinstance(model, PSR) else "features", len(model.bounds()[0]))
@@ -97,6 +109,8 @@ def describe_model(model: Tracker) -> Iterator[str]:
         if any(layout.labels):
             yield from _components("", layout)
     if not isinstance(model, PSR):
+        for part in models_in(model):
+            yield from ("", "It holds:", *describe_model(part))
         return
     yield _entry(
         "symbols", f"{len(model.columns.rows):,} observations, {model.codec.n_outcomes:,} outcomes"

@@ -16,6 +16,7 @@ from psr_gym.data.tables import Table, trimmed, value_type
 
 _FLAGS = {"true": True, "yes": True, "false": False, "no": False, 1: True, 0: False}
 _THOUSANDS = r"^[+-]?[1-9]\d{0,2},\d{3}$"
+_ARRAY = re.compile(r"\[[-+\de\s,]*\.[-+\de\s,.]*\]")  # of fractions, as NumPy prints one
 _EXACT = 2**53  # Past this, floats merge whole numbers.
 
 
@@ -134,6 +135,8 @@ class Column:
         """A code for each cell, and the sorted labels: all numbers, all booleans, or all text."""
         codes, distinct = self._encoded
         texts = distinct.cast(pa.large_string()).to_pylist()
+        if all(map(_ARRAY.fullmatch, texts)):
+            self.refuse(codes == 0, "is an array; give each number its own column")
         labels = [label_value(text) for text in texts]
         kinds = {type(label) for label in labels}
         # 1 and 1.0 are one count, but 1.1 and 1.10 may be two versions.

@@ -65,7 +65,10 @@ def smoothed_scores(model: PSR, held_out: Sequences) -> tuple[float, np.ndarray]
     """
     plain = replace(model, smoothing=0.0).outcome_likelihoods(held_out)
     outcomes = held_out.outcomes[held_out.actions != OPENING].clip(max=held_out.n_outcomes)
-    frequencies = model.columns.frequencies[outcomes]
+    # The codec has counted the held-out steps too, which would flatter the frequencies.
+    counts = np.r_[model.codec.counts.sum(axis=0), 0]
+    others = (counts - np.bincount(outcomes, minlength=len(counts))).clip(0) + 0.5
+    frequencies = (1 - model.columns.novelty) * others[outcomes] / others.sum()
     weights = np.geomspace(min(0.5 / held_out.n_steps, 1e-4), 1, 40)
     scores = [np.log((1 - weight) * plain + weight * frequencies) for weight in weights]
     totals = np.sum(scores, axis=1)

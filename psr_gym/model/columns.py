@@ -20,6 +20,7 @@ class Columns(Sequence):
     Attributes:
         rows: The seen observations, as rows of the layout.
         frequencies: The smoothed share of each outcome in training, and last of a new one.
+        novelty: The chance of an observation that training did not show.
     """
 
     def __init__(self, codec: Codec) -> None:
@@ -31,7 +32,11 @@ class Columns(Sequence):
         )
         self._n_other = alphabet.n_unseen if self._numbered else min(alphabet.n_unseen, 1)
         counts = np.r_[codec.counts.sum(axis=0) + 0.5, 0.5]
-        self.frequencies = counts / counts.sum()
+        # Good and Turing: the unseen are about as likely as those seen once, and none is likelier.
+        n_rare = (np.bincount(codec.symbols, codec.counts.sum(axis=0)) == 1).sum()
+        self.novelty = min(int(n_rare), alphabet.n_unseen) / (codec.counts.sum() + 1)
+        self.frequencies = (1 - self.novelty) * counts / counts.sum()
+        self.frequencies[-1] += self.novelty
 
         # A new outcome may be any observation that no outcome shows, or, if there is none, any.
         unshown = self._observed & (np.bincount(codec.symbols, minlength=len(alphabet)) == 0)

@@ -115,7 +115,8 @@ class Dynamics(Tracker):
         np.maximum(predicted, 0.0, out=predicted)
         totals = predicted.sum(axis=1, keepdims=True)
         weights = np.where(totals > 1e-12, 1 - self.smoothing, 0.0)
-        predicted *= weights / totals.clip(TINY)
+        predicted *= (1 - self.columns.novelty) * weights / totals.clip(TINY)
+        predicted[:, -1:] = self.columns.novelty * weights
         predicted += (1 - weights) * self.columns.frequencies
         return predicted
 

@@ -116,3 +116,26 @@ def test_observations_that_never_repeat_leave_the_network_to_it():
     env = gym.wrappers.TimeLimit(Noise(), 10)
     result = psr_agents.train(env, 20_000, seed=0, discount=0.5)
     assert earned(env, result) > 9
+
+
+class Unpredictable(gym.Env):
+    """Pays for each action not yet taken in the episode, which is too much to learn quickly."""
+
+    observation_space = gym.spaces.Discrete(1)
+    action_space = gym.spaces.Discrete(60)
+
+    def reset(self, *, seed=None, options=None):
+        self.taken = []
+        return 0, {}
+
+    def step(self, action):
+        self.taken.append(action)
+        return 0, float(self.taken.count(action) == 1), len(self.taken) == 40, False, {}
+
+
+def test_it_is_no_worse_than_random_play(tmp_path):
+    env = Unpredictable()
+    result = psr_agents.train(env, 2_500, seed=0)
+    result.agent.save(tmp_path / "agent")
+    agent = psr_agents.Agent.load(tmp_path / "agent")
+    assert psr_agents.evaluate(result.wrap(env), agent, 30).mean > 28  # Random play earns 29.4.

@@ -181,3 +181,17 @@ def test_a_model_with_a_damaged_origin_is_refused_by_name(command, line):
     model = psr_gym.SpectralLearner().fit(psr_gym.read_log("log.csv")).model_
     replace(model, origin={"log": {"columns": 3}}).save("m")
     assert "cannot load m: the record of its origin is damaged" in command(line, 1)
+
+
+def test_arrays_in_cells_are_refused_by_line(command):
+    pd.DataFrame({"observation": list(np.random.default_rng(0).normal(size=(9, 2)))}).to_csv(
+        "a.csv"
+    )
+    assert "line 2, column 'observation'" in command("fit a.csv --out m", status=1)
+
+
+def test_inspect_plots_a_model_that_stands_beside_others(command):
+    log = psr_gym.read_log(delay_log(20, 10), action="move", next_observation="result")
+    psr_gym.learn(log, 0).beside_observation().save("both")
+    assert "AutoLearner" in command("inspect both")
+    assert imread("both.png").std() > 0.1

@@ -185,3 +185,13 @@ def test_the_default_matches_frequencies_and_chains_where_they_are_the_truth(ord
 def test_a_nonsensical_setting_is_named(setting):
     with pytest.raises(ValueError, match=next(iter(setting))):
         LikelihoodLearner(**setting).fit(cue_episodes(5, 0, "reward"))
+
+
+@pytest.mark.parametrize("size", [300, 3_000])
+def test_unseen_observations_get_their_share(size):
+    symbols, space = (
+        np.random.default_rng(0).integers(size, size=(2, 1, 1_000)),
+        spaces.Discrete(size),
+    )
+    training, test = (Episodes.from_arrays(part, observation_space=space) for part in symbols)
+    assert psr_gym.learn(training, 0).score(test) > -np.log(size) - 0.15

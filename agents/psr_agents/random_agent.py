@@ -1,0 +1,24 @@
+"""Random play as an agent: what `train` returns when nothing that it learned does as well."""
+
+import numpy as np
+
+from psr_agents.agent import Agent
+from psr_gym import checks
+from psr_gym.data.spaces import ActionLayout, Layout
+from psr_gym.storage import Record
+
+
+class RandomAgent(Agent, stored_as="random agent"):
+    """Uniform over the allowed actions, whatever it sees."""
+
+    def __init__(self, observation_layout: Layout, action_layout: ActionLayout, seed: int) -> None:
+        self.observation_layout, self.action_layout = observation_layout, action_layout
+        self.seed = checks.whole_number("seed", seed, low=0)
+        self._rng = np.random.default_rng(seed)
+
+    def q_values(self, observation: np.ndarray) -> np.ndarray:
+        return self._rng.random(self.action_layout.n)
+
+    def to_record(self) -> Record:
+        names = "observation_layout", "action_layout", "seed"
+        return {name: getattr(self, name) for name in names}
