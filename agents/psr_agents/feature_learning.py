@@ -1,12 +1,12 @@
 """The model-free candidate of `train`: Q-learning on a window and on models of parts."""
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from psr_agents.q_learning import QLearning
 from psr_agents.q_network import QNetwork
 from psr_gym import checks
 from psr_gym.data.episodes import Episodes
+from psr_gym.data.workers import one_blas_thread
 from psr_gym.learning.parts import PartsLearner
 from psr_gym.model.side_by_side import SideBySide
 from psr_gym.model.tracker import Tracker
@@ -44,8 +44,7 @@ class FeatureLearning:
         n_samples = _PASSES * (episodes.n_steps + 2 * (episodes.n_steps - self._seen_steps))
         n_samples = max(n_samples, min(_MIN_SAMPLES, _MAX_PASSES * episodes.n_steps))
         self._seen_steps = episodes.n_steps
-        # The matrices are too small to gain from threads, and one thread gives one result.
-        with threadpool_limits(1, "blas"):
+        with one_blas_thread():
             return self._tracker, self._values.fit(self._tracker, episodes, n_samples)
 
 

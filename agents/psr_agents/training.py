@@ -18,6 +18,7 @@ from psr_gym import checks
 from psr_gym.data.collection import MAX_STEPS, split_seed
 from psr_gym.data.episodes import Episodes
 from psr_gym.data.spaces import Layout
+from psr_gym.data.workers import one_blas_thread
 from psr_gym.model.tracker import Tracker
 from psr_gym.model.window import Window
 from psr_gym.wrappers.single import PredictiveState
@@ -83,7 +84,8 @@ def train(
     trials: list[Trial] = []
     interrupted = False
     try:
-        _play_rounds(practice, steps, discount, rng, trials)
+        with one_blas_thread():
+            _play_rounds(practice, steps, discount, rng, trials)
     except KeyboardInterrupt:
         if len(trials) < 2:  # Only random play so far
             raise

@@ -13,6 +13,7 @@ import numpy as np
 import psr_gym
 from psr_gym.data.encoding import fit_codec
 from psr_gym.data.signals import OBSERVATIONS_ONLY
+from psr_gym.data.workers import one_blas_thread
 from psr_gym.learning.counts import Counts
 from psr_gym.learning.denoising import Factors, Objective, gradient_descent, lbfgs
 from psr_gym.learning.matrix import SystemMatrix
@@ -70,4 +71,5 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    with one_blas_thread():  # As in `fit`
+        main()

@@ -4,11 +4,13 @@ import multiprocessing
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager
 from functools import cache, partial
 from typing import Any, Generic, TypeVar
 
 from joblib import Parallel, cpu_count, delayed
 from joblib.parallel import get_active_backend
+from threadpoolctl import ThreadpoolController
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -26,6 +28,12 @@ def on_threads(function: Callable[[Item], Result], items: Sequence[Item]) -> lis
         return [function(item) for item in items]
     others = _threads(os.getpid()).map(function, items[1:])
     return [function(items[0]), *others]
+
+
+def one_blas_thread() -> AbstractContextManager:
+    """The matrices here are small, and idle BLAS threads spin: NumPy's and SciPy's starve each
+    other and the kernels' threads, which made denoising ten times slower."""
+    return _thread_pools().limit(limits=1, user_api="blas")
 
 
 class Distributed(Generic[Item]):
@@ -106,6 +114,11 @@ def _n_jobs() -> int:
 
 def _dask_client() -> Any:
     return getattr(get_active_backend()[0], "client", None)
+
+
+@cache
+def _thread_pools() -> ThreadpoolController:
+    return ThreadpoolController()
 
 
 @cache

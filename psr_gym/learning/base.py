@@ -14,6 +14,7 @@ from psr_gym.data.episodes import Episodes
 from psr_gym.data.sequences import OPENING, Sequences
 from psr_gym.data.shards import Shards
 from psr_gym.data.signals import Signals
+from psr_gym.data.workers import one_blas_thread
 from psr_gym.model.psr import PSR
 
 
@@ -29,7 +30,8 @@ class Learner(BaseEstimator):
 
     def fit(self, episodes: Episodes | Shards, y: Any = None) -> Self:
         codec, sequences = fit_encode(episodes, self.signals or self.default_signals)
-        model = self.fit_sequences(sequences, codec)
+        with one_blas_thread():
+            model = self.fit_sequences(sequences, codec)
         n_episodes = episodes.n_episodes if isinstance(episodes, Shards) else len(episodes)
         origin = episodes.origin | {"learner": type(self).__name__, "steps": episodes.n_steps}
         self.model_ = replace(model, origin=origin | {"episodes": n_episodes} | model.origin)
