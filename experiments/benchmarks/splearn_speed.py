@@ -4,8 +4,8 @@ The peer needs NumPy 1, so it runs in a virtual environment that this script mak
 from every substring of hidden Markov sequences (the peer's "factor" version). Either may predict
 a zero, so the predictions of each are mixed with the symbols' frequencies at its best weight.
 
-The peer is handed symbols that are already numbered, and so is `fit_sequences`. "With encoding"
-times `fit` instead, which also finds and numbers the observations of Gymnasium episodes.
+The peer is handed symbols that are already numbered; our `fit` also finds and numbers them. Each
+time is the best of three.
 """
 
 import argparse
@@ -14,7 +14,7 @@ import sys
 import tempfile
 import venv
 from pathlib import Path
-from timeit import timeit
+from timeit import repeat
 
 import numpy as np
 from gymnasium import spaces
@@ -26,7 +26,7 @@ MEAN_LENGTH = 30
 CASES = [(5, 4, 3), (10, 8, 2), (20, 20, 2)]
 
 PEER = """
-import sys, time
+import sys, timeit
 import numpy as np
 from splearn import Spectral
 from splearn.datasets.data_sample import SplearnArray
@@ -35,9 +35,8 @@ folder, (rank, symbols, length) = sys.argv[1], map(int, sys.argv[2:])
 words = np.load(folder + "/words.npy")
 words = SplearnArray(words, nbL=symbols, nbEx=len(words))
 learner = Spectral(rank=rank, lrows=length, lcolumns=length, version="factor", mode_quiet=True)
-began = time.perf_counter()
-model = learner.fit(words).automaton
-seconds = time.perf_counter() - began
+seconds = min(timeit.repeat(lambda: learner.fit(words), number=1, repeat=3))
+model = learner.automaton
 np.savez(folder + "/peer.npz", seconds=seconds, initial=model.initial, final=model.final,
          operators=model.transitions)
 """
@@ -97,14 +96,12 @@ def compare(python: Path, folder: Path, case: tuple[int, int, int], n_words: int
         rank, length, length, max_histories=everything, max_tests=everything, smoothing=0
     )
     learner.set_params(random_state=0).fit(training[:50])  # loads the compiled kernels
-    whole = timeit(lambda: learner.fit(training), number=1)
+    seconds = min(repeat(lambda: learner.fit(training), number=1, repeat=3))
     model = learner.model_
-    numbered = model.codec.encode(training)
-    learning = timeit(lambda: learner.fit_sequences(numbered, model.codec), number=1)
     likelihoods = model.outcome_likelihoods(model.codec.encode(episodes(test, n_symbols)))
     losses = f"{peer_log_loss(peer, test):.4f} | {smoothed_log_loss(likelihoods, test):.4f}"
     slow = peer["seconds"]
-    times = f"{slow:.2f} s | {slow / learning:.1f} | {slow / whole:.1f}"
+    times = f"{slow:.2f} s | {slow / seconds:.1f}"
     return f"| {rank} | {n_symbols} | {length} | {training.n_steps:,} | {times} | {losses} |"
 
 
@@ -119,8 +116,8 @@ def main() -> None:
         install = [python, "-m", "pip", "install", "--quiet", "scikit-splearn==1.2.1", "numpy<2"]
         subprocess.run(install, check=True, stdout=sys.stderr)
         print(
-            "| Rank | Symbols | Length | Steps | scikit-splearn | Times faster | With encoding "
-            "| Its log-loss | Our log-loss |\n" + "|---" * 9 + "|"
+            "| Rank | Symbols | Length | Steps | scikit-splearn | Times faster "
+            "| Its log-loss | Our log-loss |\n" + "|---" * 8 + "|"
         )
         for n_words in sizes:
             for case in CASES:

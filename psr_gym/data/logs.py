@@ -199,8 +199,11 @@ def _arrange(
 ) -> tuple[np.ndarray, np.ndarray]:
     """The row of each step, and the length of each episode."""
     groups = _joint([column.groups(ranked=bool(order)) for column in ids], len(ending), bool(order))
-    rows = np.lexsort([*(column.times() for column in reversed(order)), groups])
-    last = ending[rows] | (np.diff(groups[rows], append=-1) != 0)
+    # NumPy sorts 16-bit keys by radix, in linear time.
+    halves = groups.astype(np.uint16), (groups >> 16).astype(np.uint16)
+    rows = np.lexsort([*(column.times() for column in reversed(order)), *halves])
+    last = ending[rows] if ending.any() else ending.copy()
+    last[np.cumsum(np.bincount(groups)) - 1] = True
     return rows, np.diff(np.flatnonzero(last), prepend=-1)
 
 
