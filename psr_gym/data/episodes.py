@@ -285,5 +285,5 @@ def _space_of(episodes: Sequence[Any]) -> spaces.Space:
     values = values.astype(np.int64)
     low, high = values.min(axis=0, initial=0), values.max(axis=0, initial=0)
     if values.ndim == 1:
-        return spaces.Discrete(high - low + 1, start=low)
+        return spaces.Discrete(int(high - low + 1), start=int(low))
     return spaces.MultiDiscrete(high - low + 1, start=low)
