@@ -65,7 +65,8 @@ def value_vectors(
         follow[:] = follow[0]
         follow[likely] = best
         options = np.stack([back_up(vectors, act, follow[:, act]) for act in range(n_actions)])
-        chosen, before = np.where(masks.T, np.vecdot(options, points), -np.inf).argmax(0), +values
+        chosen = np.where(masks.T, np.vecdot(options, points), -np.inf).argmax(0)
+        before = values.copy()
         adopt(everyone, chosen, options[chosen, everyone])
         if (values - before).max() <= _TOLERANCE * np.abs(rewards).max():
             break

@@ -11,7 +11,7 @@ from psr_agents.backups import value_vectors
 from psr_gym import checks
 from psr_gym.data.episodes import Episodes
 from psr_gym.data.sequences import OPENING
-from psr_gym.data.spaces import Layout
+from psr_gym.data.spaces import ActionLayout, Layout
 from psr_gym.jit import kernel
 from psr_gym.model.psr import PSR
 from psr_gym.storage import Record
@@ -62,7 +62,9 @@ class PointBased(Agent, stored_as="point-based agent"):
     def q_values(self, observation: np.ndarray) -> np.ndarray:
         return _best_products(self.vectors_, observation.astype(np.float32, copy=False))
 
-    def _set(self, observation_layout: Layout, action_layout: Any, vectors: np.ndarray) -> None:
+    def _set(
+        self, observation_layout: Layout, action_layout: ActionLayout, vectors: np.ndarray
+    ) -> None:
         if vectors.shape[:2] != (action_layout.n, observation_layout.width) or vectors.ndim != 3:
             raise ValueError("the value vectors do not fit the agent's spaces")
         if not (vectors.size and np.isfinite(vectors).all()):
