@@ -7,14 +7,13 @@ import argparse
 import math
 import pickle
 import tempfile
-import time
 from functools import partial
 
 import gymnasium as gym
 import joblib
 import numpy as np
 from distributed import Client, LocalCluster
-from yardsticks import markdown
+from yardsticks import markdown, seconds_of
 
 import psr_gym
 from psr_gym.data import encoding
@@ -26,12 +25,7 @@ WORKERS, LINK_BYTES_PER_SECOND, ESTIMATED_WORKERS = 2, 1.25e9, 100
 
 
 def best_seconds(work):
-    times = []
-    for _ in range(4):
-        began = time.perf_counter()
-        work()
-        times.append(time.perf_counter() - began)
-    return min(times)
+    return min(seconds_of(work) for _ in range(4))
 
 
 def one_round(parts, function):

@@ -2,24 +2,19 @@
 
 import argparse
 import tempfile
-import time
-from collections.abc import Callable
+from collections.abc import Iterator
 from functools import partial
+from itertools import chain
 from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
 import pandas as pd
+from yardsticks import markdown, seconds_of
 
 import psr_gym
 
 COPIES = 1_024
-
-
-def seconds(work: Callable[[], object]) -> float:
-    began = time.perf_counter()
-    work()
-    return time.perf_counter() - began
 
 
 def write_log(path: Path, n_rows: int) -> None:
@@ -35,24 +30,22 @@ def write_log(path: Path, n_rows: int) -> None:
     pd.DataFrame(columns).to_csv(path, index=False)
 
 
-def report(work: str, size: int, taken: float, beside: str, ratio: float) -> None:
-    print(f"| {work} | {size:,} | {1e6 * taken / size:.2f} | {beside} | {ratio:.2f} |")
+def row(work: str, size: int, taken: float, beside: str, ratio: float) -> tuple[str, ...]:
+    return work, f"{size:,}", f"{1e6 * taken / size:.2f}", beside, f"{ratio:.2f}"
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--quick", action="store_true")
-    sizes = (50_000, 500_000) if parser.parse_args().quick else (1_000_000, 10_000_000)
-    print("| Work | Steps | Microseconds a step | Beside | Time ratio |\n|---|---|---|---|---|")
+def reading(sizes: tuple[int, ...]) -> Iterator[tuple[str, ...]]:
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "log.csv")
         write_log(path, 1_000)
         psr_gym.read_log(path)
         for size in sizes:
             write_log(path, size)
-            taken, peer = (seconds(partial(read, path)) for read in (psr_gym.read_log, pd.read_csv))
-            report("`read_log`", size, taken, "`pandas.read_csv`", taken / peer)
+            taken, peer = (seconds_of(read, path) for read in (psr_gym.read_log, pd.read_csv))
+            yield row("`read_log`", size, taken, "`pandas.read_csv`", taken / peer)
 
+
+def collecting(steps: int) -> Iterator[tuple[str, ...]]:
     for name in "Torus", "PocMan":
         env, envs = gym.make(f"psr_gym/{name}-v0"), gym.make_vec(f"psr_gym/{name}-v0", COPIES)
         model = psr_gym.SpectralLearner(rank=20).fit(psr_gym.collect(env, 5_000, seed=0)).model_
@@ -60,10 +53,18 @@ def main() -> None:
         for kind, (one, many) in ("", (env, envs)), ("wrapped ", wrapped):
             for source in one, many:
                 psr_gym.collect(source, 2 * COPIES, seed=0)
-            alone = seconds(partial(psr_gym.collect, one, 10_000, seed=0)) / 10_000
-            taken = seconds(partial(psr_gym.collect, many, sizes[0], seed=0))
+            alone = seconds_of(partial(psr_gym.collect, one, 10_000, seed=0)) / 10_000
+            taken = seconds_of(partial(psr_gym.collect, many, steps, seed=0))
             work = f"`collect`, {COPIES:,} copies of {kind}{name}"
-            report(work, sizes[0], taken, "one copy", taken / sizes[0] / alone)
+            yield row(work, steps, taken, "one copy", taken / steps / alone)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--quick", action="store_true")
+    sizes = (50_000, 500_000) if parser.parse_args().quick else (1_000_000, 10_000_000)
+    header = ["Work", "Steps", "Microseconds a step", "Beside", "Time ratio"]
+    markdown(header, chain(reading(sizes), collecting(sizes[0])))
 
 
 if __name__ == "__main__":

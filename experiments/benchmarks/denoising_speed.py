@@ -4,11 +4,11 @@ Both minimise the same objective from the same SVD start. The search for the ste
 """
 
 import argparse
-import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import gymnasium as gym
 import numpy as np
+from yardsticks import markdown, timed
 
 import psr_gym
 from psr_gym.data.encoding import fit_codec
@@ -37,37 +37,38 @@ def problem(episodes: psr_gym.Episodes) -> tuple[Objective, Factors]:
     return objective, (matrix.entries @ directions, directions)
 
 
-def timed(
+def descend(
     optimizer: Callable[..., Factors], objective: Objective, *arguments: object
 ) -> tuple[float, float]:
     """The objective that a run reaches, and its seconds."""
-    began = time.perf_counter()
-    factors = optimizer(objective, *arguments)
-    seconds = time.perf_counter() - began
+    factors, seconds = timed(optimizer, objective, *arguments)
     return objective(*factors)[0], seconds
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--quick", action="store_true")
-    steps, budgets = (6_000, [100]) if parser.parse_args().quick else (60_000, [300, 3_000])
-    print("| Data | Descent steps | Objective | Descent | L-BFGS steps | L-BFGS | Times faster |")
-    print("|---|---|---|---|---|---|---|")
+def rows(steps: int, budgets: list[int]) -> Iterator[tuple[object, ...]]:
     for name, (env_id, options, episode_steps) in CASES.items():
         env = gym.make(f"psr_gym/{env_id}", **options)
         objective, start = problem(psr_gym.collect(env, steps, seed=0, episode_steps=episode_steps))
         steepest = max(curvature.max() for curvature in objective.curvatures(*start))
         sizes = np.geomspace(0.1, 10, 13) / steepest
         for budget in budgets:
-            runs = [timed(gradient_descent, objective, start, budget, size) for size in sizes]
+            runs = [descend(gradient_descent, objective, start, budget, size) for size in sizes]
             target, slow = min(runs)[0], np.median([seconds for _, seconds in runs])
             for iterations in range(1, budget + 1):
-                value, fast = timed(lbfgs, objective, start, iterations)
+                value, fast = descend(lbfgs, objective, start, iterations)
                 if value <= target:
                     break
             ratio = f"{slow / fast:.1f}" if value <= target else "not reached"
-            times = f"{slow:.3f} s | {iterations} | {fast:.3f} s"
-            print(f"| {name} | {budget:,} | {target:,.1f} | {times} | {ratio} |", flush=True)
+            times = f"{slow:.3f} s", iterations, f"{fast:.3f} s"
+            yield name, f"{budget:,}", f"{target:,.1f}", *times, ratio
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--quick", action="store_true")
+    steps, budgets = (6_000, [100]) if parser.parse_args().quick else (60_000, [300, 3_000])
+    header = ["Data", "Descent steps", "Objective", "Descent", "L-BFGS steps", "L-BFGS"]
+    markdown([*header, "Times faster"], rows(steps, budgets))
 
 
 if __name__ == "__main__":

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
+from yardsticks import markdown
 
 import psr_gym  # noqa: F401
 
@@ -66,9 +67,11 @@ def main() -> None:
         timers[f"{name}, {COPIES:,} copies"] = partial(batched, envs, batch_steps)
     # Rounds are interleaved, and the median drops the one that compiles.
     seconds = np.median([[timer() for timer in timers.values()] for _ in range(rounds)], axis=0)
-    print("| Environment | ns per step | Times faster than CartPole-v1 |\n|---|---:|---:|")
-    for name, cost in zip(timers, seconds, strict=True):
-        print(f"| {name} | {cost * 1e9:,.0f} | {seconds[0] / cost:.1f} |")
+    rows = (
+        (name, f"{cost * 1e9:,.0f}", f"{seconds[0] / cost:.1f}")
+        for name, cost in zip(timers, seconds, strict=True)
+    )
+    markdown(["Environment", "ns per step", "Times faster than CartPole-v1"], rows)
 
 
 if __name__ == "__main__":

@@ -7,7 +7,6 @@ Run `--sizes 200000 --seeds 1` for the largest size.
 """
 
 import argparse
-import time
 from functools import cache
 from timeit import timeit
 
@@ -15,6 +14,7 @@ import gymnasium as gym
 import numpy as np
 from sklearn.base import clone
 from sklearn.ensemble import ExtraTreesRegressor
+from yardsticks import markdown, timed
 
 import psr_gym
 from psr_agents import Agent, FittedQ, evaluate
@@ -59,11 +59,6 @@ class PlainAgent(Agent):
         return self.forest.predict(observation[None])[0]
 
 
-def timed(function, *arguments):
-    start = time.perf_counter()
-    return function(*arguments), time.perf_counter() - start
-
-
 @cache
 def quickest_threads(transitions, side):
     """On small data, starting threads for every forest costs more than they save."""
@@ -96,6 +91,15 @@ def compare(transitions, seed, side, iterations):
     return (plain_seconds, seconds), returns, (predict, act)
 
 
+def row(size, seeds, side, iterations):
+    results = [compare(size, seed, side, iterations) for seed in range(seeds)]
+    (plain, fit), (plain_return, own_return), (predict, act) = np.mean(results, axis=0)
+    fitting = f"{plain:.2f} s", f"{fit:.2f} s", f"{plain / fit:.1f}"
+    returns = f"{plain_return:,.0f}", f"{own_return:,.0f}", f"{own_return / plain_return:.1%}"
+    acting = f"{predict * 1e3:.1f} ms", f"{act * 1e6:.0f} us", f"{predict / act:.0f}"
+    return f"{size:,}", *fitting, *returns, *acting
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--sizes", type=int, nargs="+", default=[1_500, 20_000])
@@ -107,17 +111,9 @@ def main():
     iterations = 5 if options.quick else FittedQ().n_iterations
 
     compare(200, 0, side=2, iterations=2)  # Compile first.
-    print("| Transitions | Plain fit | `FittedQ.fit` | Speed-up | Plain return ", end="")
-    print("| `FittedQ` return | Share | `predict` | `act` | Speed-up |\n" + "|---" * 10 + "|")
-    for size in sizes:
-        results = [compare(size, seed, options.side, iterations) for seed in range(seeds)]
-        (plain, fit), (plain_return, own_return), (predict, act) = np.mean(results, axis=0)
-        print(
-            f"| {size:,} | {plain:.2f} s | {fit:.2f} s | {plain / fit:.1f} | {plain_return:,.0f} "
-            f"| {own_return:,.0f} | {own_return / plain_return:.1%} | {predict * 1e3:.1f} ms "
-            f"| {act * 1e6:.0f} us | {predict / act:.0f} |",
-            flush=True,
-        )
+    header = ["Transitions", "Plain fit", "`FittedQ.fit`", "Speed-up", "Plain return"]
+    header += ["`FittedQ` return", "Share", "`predict`", "`act`", "Speed-up"]
+    markdown(header, (row(size, seeds, options.side, iterations) for size in sizes))
 
 
 if __name__ == "__main__":

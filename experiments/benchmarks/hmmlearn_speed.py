@@ -6,12 +6,11 @@ which uses one core; psr-gym uses two. Each time is the best of several, taken i
 
 import argparse
 import logging
-import time
 from dataclasses import replace
 
 import numpy as np
 from hmmlearn.hmm import CategoricalHMM
-from yardsticks import markdown
+from yardsticks import markdown, seconds_of
 
 import psr_gym
 from psr_gym.data.encoding import fit_codec
@@ -46,21 +45,15 @@ def peer_of(counts):
     return peer
 
 
-def seconds(work, *arguments):
-    began = time.perf_counter()
-    work(*arguments)
-    return time.perf_counter() - began
-
-
 def compare(corpus, counts, repeats):
     sequences = corpus.sequences
     data = sequences.outcomes[sequences.actions >= 0, None], sequences.lengths
     gap = abs(peer_of(counts).score(*data) / corpus.n_steps - corpus.score(counts))
     ours, theirs = [], []
     for _ in range(repeats):
-        theirs.append(seconds(peer_of(counts).fit, *data))
+        theirs.append(seconds_of(peer_of(counts).fit, *data))
         # A copy has no cached factors, so each call makes them: that is the M step.
-        ours += [seconds(corpus.expectation, replace(counts)) for _ in range(3)]
+        ours += [seconds_of(corpus.expectation, replace(counts)) for _ in range(3)]
     return 1e3 * min(ours), 1e3 * min(theirs), f"{min(theirs) / min(ours):.1f}", f"{gap:.0e}"
 
 

@@ -149,7 +149,7 @@ def commands(episodes, folder, learning):
     yield "`psr-gym inspect`", command("inspect", model), "a script that plots empty axes", plot
 
 
-def timed(size, cases):
+def timed_rows(size, cases):
     """Rows from (name, work, baseline's name, baseline[, its count]). A number is a known time."""
     known = {}
     for name, work, beside, baseline, *count in cases:
@@ -178,12 +178,12 @@ def learning_and_wrapping(env, episodes, folder):
 
 
 def rows(sizes, folder):
-    yield from timed("", start_up())
+    yield from timed_rows("", start_up())
     for side, steps in sizes:
         env = gym.make("psr_gym/Torus-v0", size=side)
         episodes = psr_gym.collect(env, steps, seed=0)
         cases = learning_and_wrapping(env, episodes, folder)
-        yield from timed(f"{side} x {side} Torus, {steps:,} steps", cases)
+        yield from timed_rows(f"{side} x {side} Torus, {steps:,} steps", cases)
 
 
 def main():

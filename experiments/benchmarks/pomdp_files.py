@@ -2,13 +2,12 @@
 
 import argparse
 import os
-import time
 from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
 import pandas as pd
-from yardsticks import exact_return, expected_rewards, markdown, share
+from yardsticks import exact_return, expected_rewards, markdown, share, timed
 
 import psr_agents
 
@@ -25,9 +24,7 @@ def measure(path, optimum, steps, episodes, seed):
     pomdp, limit = env.unwrapped.pomdp, env.spec.max_episode_steps
     random = exact_return(pomdp, limit, pomdp.discount, np.nanmean)
     floor = max(random, best_constant_return(pomdp, limit))
-    started = time.perf_counter()
-    result = psr_agents.train(env, steps, seed=seed, discount=pomdp.discount)
-    seconds = time.perf_counter() - started
+    result, seconds = timed(psr_agents.train, env, steps, seed=seed, discount=pomdp.discount)
     earned = psr_agents.evaluate(result.wrap(env), result.agent, episodes, 1, pomdp.discount)
     margin = earned.margin / (optimum - floor)
     return (

@@ -1,12 +1,11 @@
 """One-step L1 error against the true model: `learn` beside the papers' learners."""
 
 import argparse
-import time
 from dataclasses import replace
 
 import gymnasium as gym
 import numpy as np
-from yardsticks import markdown
+from yardsticks import markdown, timed
 
 import psr_gym
 from psr_experiments.studies.comparison import Truth, default_model
@@ -47,10 +46,8 @@ def errors(env, seed):
     truth = Truth(env, psr_gym.collect(env, 10_000, seed=seed + 1, episode_steps=EPISODE_STEPS))
     papers = psr_gym.SpectralLearner, psr_gym.DenoisedLearner
     models = [learner(random_state=seed).fit(data).model_ for learner in papers]
-    started = time.perf_counter()
-    models.append(default_model(data, seed))
-    seconds = time.perf_counter() - started
-    return *map(truth.prediction_error, models), seconds
+    default, seconds = timed(default_model, data, seed)
+    return *map(truth.prediction_error, [*models, default]), seconds
 
 
 def measure(name, seeds):

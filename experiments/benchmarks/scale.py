@@ -7,7 +7,6 @@ import argparse
 import multiprocessing
 import re
 import tempfile
-import time
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
@@ -15,7 +14,7 @@ from pathlib import Path
 import gymnasium as gym
 import numpy as np
 from data_speed import write_log
-from yardsticks import markdown
+from yardsticks import markdown, seconds_of
 
 import psr_gym
 from psr_gym import Episodes, Shards
@@ -80,9 +79,7 @@ def measure(name, root, steps):
     job = (JOBS | LONG_JOBS)[name]
     job(root / str(WARM_UP_STEPS), WARM_UP_STEPS)()
     work = job(root / str(steps), steps)
-    began = time.perf_counter()
-    work()
-    taken = time.perf_counter() - began
+    taken = seconds_of(work)
     # Linux's own count: that of getrusage starts from the size of the parent.
     peak = re.search(r"VmHWM:\s+(\d+) kB", Path("/proc/self/status").read_text())
     return taken, int(peak[1]) * 1024 / 1e6

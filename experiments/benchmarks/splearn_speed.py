@@ -18,6 +18,7 @@ from timeit import repeat
 
 import numpy as np
 from gymnasium import spaces
+from yardsticks import markdown
 
 import psr_gym
 
@@ -84,7 +85,7 @@ def smoothed_log_loss(likelihoods: np.ndarray, words: np.ndarray) -> float:
     return -np.log((1 - shares) * likelihoods + shares * frequencies).mean(axis=1).max()
 
 
-def compare(python: Path, folder: Path, case: tuple[int, int, int], n_words: int) -> str:
+def compare(python: Path, folder: Path, case: tuple[int, int, int], n_words: int) -> tuple:
     rank, n_symbols, length = case
     test, words = np.split(sample(rank, n_symbols, 1_000 + n_words), [1_000])
     np.save(folder / "words.npy", words)
@@ -99,10 +100,9 @@ def compare(python: Path, folder: Path, case: tuple[int, int, int], n_words: int
     seconds = min(repeat(lambda: learner.fit(training), number=1, repeat=3))
     model = learner.model_
     likelihoods = model.outcome_likelihoods(model.codec.encode(episodes(test, n_symbols)))
-    losses = f"{peer_log_loss(peer, test):.4f} | {smoothed_log_loss(likelihoods, test):.4f}"
+    losses = f"{peer_log_loss(peer, test):.4f}", f"{smoothed_log_loss(likelihoods, test):.4f}"
     slow = peer["seconds"]
-    times = f"{slow:.2f} s | {slow / seconds:.1f}"
-    return f"| {rank} | {n_symbols} | {length} | {training.n_steps:,} | {times} | {losses} |"
+    return *case, f"{training.n_steps:,}", f"{slow:.2f} s", f"{slow / seconds:.1f}", *losses
 
 
 def main() -> None:
@@ -115,13 +115,9 @@ def main() -> None:
         python = folder / "peer" / ("Scripts" if sys.platform == "win32" else "bin") / "python"
         install = [python, "-m", "pip", "install", "--quiet", "scikit-splearn==1.2.1", "numpy<2"]
         subprocess.run(install, check=True, stdout=sys.stderr)
-        print(
-            "| Rank | Symbols | Length | Steps | scikit-splearn | Times faster "
-            "| Its log-loss | Our log-loss |\n" + "|---" * 8 + "|"
-        )
-        for n_words in sizes:
-            for case in CASES:
-                print(compare(python, folder, case, n_words), flush=True)
+        header = ["Rank", "Symbols", "Length", "Steps", "scikit-splearn", "Times faster"]
+        rows = (compare(python, folder, case, n_words) for n_words in sizes for case in CASES)
+        markdown([*header, "Its log-loss", "Our log-loss"], rows)
 
 
 if __name__ == "__main__":

@@ -2,12 +2,11 @@
 
 import argparse
 import resource
-import time
 from typing import NamedTuple
 
 import gymnasium as gym
 import numpy as np
-from yardsticks import markdown
+from yardsticks import markdown, timed
 
 import psr_agents
 from psr_experiments.approaches import fixed_memory
@@ -66,9 +65,7 @@ def measure(name, seed, baselines):
         result = psr_agents.evaluate(policy.wrap(env), policy.agent, task.episodes, seed=1)
         return f"{result.mean:.3f} ± {result.margin:.3f}"
 
-    started = time.perf_counter()
-    result = psr_agents.train(env, task.steps, seed=seed)
-    seconds = time.perf_counter() - started
+    result, seconds = timed(psr_agents.train, env, task.steps, seed=seed)
     gigabytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
     others = ["", ""]
     if baselines and task.baselines:

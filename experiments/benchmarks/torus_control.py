@@ -1,11 +1,10 @@
 """`train` on the Torus: its share of the optimal return, and its time beside RecurrentPPO's."""
 
 import argparse
-import time
 
 import gymnasium as gym
 import numpy as np
-from yardsticks import action_values, exact_return, markdown, share
+from yardsticks import action_values, exact_return, markdown, share, timed
 
 import psr_agents
 import psr_gym
@@ -33,9 +32,7 @@ def qmdp_return(env, episodes, seed):
 
 
 def ours(env, steps, seed, episodes):
-    started = time.perf_counter()
-    result = psr_agents.train(env, steps, seed=seed)
-    seconds = time.perf_counter() - started
+    result, seconds = timed(psr_agents.train, env, steps, seed=seed)
     return psr_agents.evaluate(result.wrap(env), result.agent, episodes, seed + 1).mean, seconds
 
 
@@ -62,9 +59,10 @@ class Recurrent:
 def recurrent_ppo(env, steps, seed, episodes):
     from sb3_contrib import RecurrentPPO
 
-    started = time.perf_counter()
-    model = RecurrentPPO("MlpLstmPolicy", env, gamma=0.95, seed=seed, device="cpu").learn(steps)
-    seconds = time.perf_counter() - started
+    def learn():
+        return RecurrentPPO("MlpLstmPolicy", env, gamma=0.95, seed=seed, device="cpu").learn(steps)
+
+    model, seconds = timed(learn)
     return psr_agents.evaluate(env, Recurrent(model), episodes, seed + 1).mean, seconds
 
 

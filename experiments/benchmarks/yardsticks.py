@@ -1,6 +1,21 @@
-"""Exact returns of known models, and the table that benchmarks print."""
+"""What benchmarks share: timing, the table that they print, and exact returns of known models."""
+
+import time
 
 import numpy as np
+
+
+def timed(work, *arguments, **keywords):
+    """What a call returns, and its seconds."""
+    began = time.perf_counter()
+    return work(*arguments, **keywords), time.perf_counter() - began
+
+
+def seconds_of(work, *arguments):
+    """The seconds of a call, with those of freeing its result."""
+    began = time.perf_counter()
+    work(*arguments)
+    return time.perf_counter() - began
 
 
 def markdown(header, rows):

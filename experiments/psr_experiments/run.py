@@ -9,8 +9,10 @@ import gymnasium as gym
 
 import psr_agents
 from psr_agents.evaluation import MAX_EPISODES, Evaluation, evaluate, step_limit
-from psr_experiments.approaches import Policy, fixed_memory, open_loop
-from psr_experiments.run_report import CurvePoint, RunReport
+from psr_agents.training import CurvePoint
+from psr_agents.trials import Policy
+from psr_experiments.approaches import fixed_memory, open_loop
+from psr_experiments.run_report import RunReport
 from psr_experiments.terminal import console, progress_bar
 from psr_gym import checks
 from psr_gym.data.collection import MAX_STEPS, collect
@@ -79,8 +81,7 @@ def _train(env: gym.Env, settings: Settings) -> tuple[Policy, list[CurvePoint], 
         result = psr_agents.train(
             env, settings.steps, seed=settings.seed, discount=settings.discount, progress=advance_to
         )
-    curve = [CurvePoint(at.steps, at.mean_return, at.candidate) for at in result.curve]
-    return Policy(result.model, result.agent), curve, not result.interrupted
+    return Policy(result.model, result.agent), result.curve, not result.interrupted
 
 
 def _learn_open_loop(env: gym.Env, settings: Settings) -> tuple[Policy, list[CurvePoint], bool]:
@@ -92,9 +93,10 @@ def _learn_open_loop(env: gym.Env, settings: Settings) -> tuple[Policy, list[Cur
             with progress_bar(f"Learning, {steps:,} steps"):
                 episodes = collect(env, steps, seed=settings.seed)
                 policy = open_loop(episodes, learner, agent, settings.discount, settings.seed)
-            mean = _evaluate(env, policy, settings, f"at {steps:,} steps").undiscounted.mean
+            earned = _evaluate(env, policy, settings, f"at {steps:,} steps")
             policies.append(policy)
-            curve.append(CurvePoint(steps, mean, f"{learner}, {agent}"))
+            means = earned.undiscounted.mean, earned.mean
+            curve.append(CurvePoint(steps, *means, f"{learner}, {agent}"))
         return policy, curve, True
     if not curve:
         raise KeyboardInterrupt

@@ -4,19 +4,14 @@ import json
 import math
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from rich import box
 from rich.table import Table
 
 from psr_agents.evaluation import Evaluation
+from psr_agents.training import CurvePoint
 from psr_gym.storage import atomic_path
-
-
-class CurvePoint(NamedTuple):
-    steps: int
-    mean_return: float
-    candidate: str
 
 
 @dataclass(frozen=True)
@@ -55,7 +50,7 @@ class RunReport:
         }
         curve = [
             {"steps": int(steps), "mean_return": _finite(mean), "candidate": candidate}
-            for steps, mean, candidate in self.curve
+            for steps, mean, _, candidate in self.curve
         ]
         content = {"settings": self.settings, "policies": policies, "curve": curve}
         with atomic_path(path) as temporary:
@@ -69,7 +64,9 @@ class RunReport:
         figure.suptitle(self.title, parse_math=False)
         learning, final = figure.subplots(ncols=2)
         for candidate in dict.fromkeys(point.candidate for point in self.curve):
-            steps, means, _ = zip(*(p for p in self.curve if p.candidate == candidate), strict=True)
+            steps, means, *_ = zip(
+                *(p for p in self.curve if p.candidate == candidate), strict=True
+            )
             learning.plot(steps, means, "o-", label=candidate)
         learning.set(xlabel="Environment steps", ylabel="Mean return of a trial during training")
         learning.set_xlim(left=0)

@@ -1,4 +1,4 @@
-"""What the denoising paper's studies share: the learners compared, and the errors measured."""
+"""What the studies share: the learners compared, and the errors measured."""
 
 from dataclasses import dataclass, fields
 from typing import Any

@@ -6,12 +6,12 @@ from dataclasses import dataclass, replace
 import gymnasium as gym
 import numpy as np
 
+from psr_experiments.studies.comparison import DEFAULT, default_model
 from psr_experiments.studies.harness import Repeat, Row, Study
 from psr_experiments.studies.plots import Panel
 from psr_experiments.studies.pocman_errors import HORIZONS, Yardstick
 from psr_gym.data.encoding import fit_codec
-from psr_gym.data.signals import OBSERVATIONS_ONLY, Signals
-from psr_gym.learning.auto import AutoLearner
+from psr_gym.data.signals import OBSERVATIONS_ONLY
 from psr_gym.learning.base import best_smoothing
 from psr_gym.learning.basis import LocalSearch, Round
 from psr_gym.learning.basis_criteria import (
@@ -112,10 +112,9 @@ class Trial:
         return self._measured[tuple(tests)]
 
     def default_learner(self) -> Row:
-        learner = AutoLearner(signals=Signals(action_mask=False), random_state=self._learner_seed)
-        model = learner.fit(self._training).model_
+        model = default_model(self._training, self._learner_seed)
         loss = {"log_loss": -model.score(self.yardstick.episodes)}
-        return {"method": "default learner"} | self.yardstick.errors(model) | loss
+        return {"method": DEFAULT} | self.yardstick.errors(model) | loss
 
 
 def measure_rounds(settings: Settings, repeat: Repeat) -> Iterator[Row]:
