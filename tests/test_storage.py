@@ -26,6 +26,8 @@ LOADERS = {
     "side_by_side": load_tracker,
     "fitted_q": Agent.load,
     "point_based": Agent.load,
+    "q_network": Agent.load,
+    "random_agent": Agent.load,
 }
 
 
@@ -63,6 +65,8 @@ def test_files_of_version_1_open_whole(saved_again, tmp_path):
         "side_by_side": read["side_by_side"].transform(episodes)[7],
         "fitted_q": read["fitted_q"].q_values(model.transform(episodes)[7]),
         "point_based": read["point_based"].q_values(model.transform(episodes)[7]),
+        "q_network": read["q_network"].q_values(model.transform(episodes)[7]),
+        "random_agent": [read["random_agent"].act(model.resting_state) for _ in range(12)],
     }
     for name, expected in json.loads((STORED / "expected.json").read_text()).items():
         np.testing.assert_allclose(found[name], expected, rtol=1e-5, atol=1e-7, err_msg=name)
