@@ -7,7 +7,8 @@ __all__, __getattr__, __dir__ = lazy_exports(
     __name__,
     {
         "data.signals": ["Signals"],
-        "data.collection": ["collect", "collect_in_parallel", "collect_shards"],
+        "data.collection": ["collect"],
+        "data.parallel_collection": ["collect_in_parallel", "collect_shards"],
         "data.conversion": ["from_minari", "to_minari", "to_pandas"],
         "data.episodes": ["Episodes"],
         "data.shards": ["Shards"],

@@ -16,6 +16,11 @@ from psr_gym.data.signals import Signals
 from psr_gym.data.spaces import ActionLayout, Layout
 from psr_gym.storage import Record, Storable
 
+SYMBOL_FIELD, REWARD_FIELD, TERMINATED_FIELD, MASK_FIELD = range(4)
+"""The columns of a row of `Codec.outcomes`."""
+OPENING_FIELDS = slice(SYMBOL_FIELD, None, MASK_FIELD)
+"""The two that a reset has as well: the symbol and the mask."""
+
 _CACHE_BYTES = 16 << 20
 _CACHE_ENTRY_BYTES = 200
 _CHUNK = 1 << 15  # Positions whose temporary arrays stay in the processor's cache.
@@ -94,17 +99,17 @@ class Codec(Storable, stored_as="codec"):
     @property
     def symbols(self) -> np.ndarray:
         """The observation symbol of each outcome."""
-        return self.outcomes.rows[:, 0]
+        return self.outcomes.rows[:, SYMBOL_FIELD]
 
     @property
     def terminal(self) -> np.ndarray:
         """For each outcome, whether it ends the episode."""
-        return self.outcomes.rows[:, 2] == 1
+        return self.outcomes.rows[:, TERMINATED_FIELD] == 1
 
     @property
     def next_masks(self) -> np.ndarray:
         """(outcomes, actions): the actions allowed after each outcome."""
-        return self.masks.rows[self.outcomes.rows[:, 3]] != 0
+        return self.masks.rows[self.outcomes.rows[:, MASK_FIELD]] != 0
 
     @cached_property
     def events(self) -> tuple[np.ndarray, np.ndarray]:
@@ -197,7 +202,9 @@ class Codec(Storable, stored_as="codec"):
             columns = (column[run] for column in (rows, observed, rewards, terminated, masks))
             fields[run] = self._fields(*columns)
         if "log" in episodes.origin and episodes.action_masks is None and len(self.masks) > 1:
-            fields[:, 3] = UNSEEN  # A log holds no masks, which is not the same as allowing all.
+            fields[:, MASK_FIELD] = (
+                UNSEEN  # A log holds no masks, which is not the same as allowing all.
+            )
         return fields
 
     def _fields(
@@ -209,23 +216,23 @@ class Codec(Storable, stored_as="codec"):
         masks: np.ndarray,
     ) -> np.ndarray:
         fields = np.zeros((len(rows), 4), np.int16)
-        fields[:, 0] = self.alphabet.encode(rows, observed)
+        fields[:, SYMBOL_FIELD] = self.alphabet.encode(rows, observed)
         if self._edges:
-            fields[:, 1] = self.reward_edges.searchsorted(rewards, "right")
+            fields[:, REWARD_FIELD] = self.reward_edges.searchsorted(rewards, "right")
         if self.signals.termination:
-            fields[:, 2] = terminated
+            fields[:, TERMINATED_FIELD] = terminated
         if self.signals.action_mask and len(self.masks) > 1:
-            fields[:, 3] = self.masks.index(np.array(masks, np.int8))
+            fields[:, MASK_FIELD] = self.masks.index(np.array(masks, np.int8))
         return fields
 
     def _field_events(self, fields: np.ndarray) -> np.ndarray:
         events = self.outcomes.index(fields)
         unseen = events == UNSEEN
-        events[unseen] = self.symbol_events(fields[unseen, 0].astype(np.int32))
+        events[unseen] = self.symbol_events(fields[unseen, SYMBOL_FIELD].astype(np.int32))
         return events
 
     def _opening_rows(self, fields: np.ndarray) -> np.ndarray:
-        return np.ascontiguousarray(fields[:, ::3]) * np.int16(self.signals.reset)
+        return np.ascontiguousarray(fields[:, OPENING_FIELDS]) * np.int16(self.signals.reset)
 
     def _field_openings(self, fields: np.ndarray) -> np.ndarray:
         openings = self.openings.index(self._opening_rows(fields))

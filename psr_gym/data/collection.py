@@ -1,11 +1,8 @@
 """Running a policy in an environment to gather episodes."""
 
-from collections.abc import Callable, Sequence
-from contextlib import closing
+from collections.abc import Callable
 from copy import deepcopy
-from functools import partial
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import gymnasium as gym
 import numpy as np
@@ -15,10 +12,6 @@ from psr_gym.data.episodes import Episodes
 from psr_gym.data.recording import Recorder
 from psr_gym.data.spaces import ActionLayout
 from psr_gym.data.vector_collection import CopyPolicy, collect_copies
-from psr_gym.storage import FilePath
-
-if TYPE_CHECKING:
-    from psr_gym.data.shards import Shards
 
 MAX_STEPS = 1_000_000_000
 
@@ -52,7 +45,8 @@ def split_seed(seed: int | None) -> tuple[int | None, np.random.Generator]:
     return seed, np.random.default_rng(seed).spawn(1)[0]
 
 
-def _budget(steps: int, episode_steps: int | None) -> tuple[int, int]:
+def checked_budget(steps: int, episode_steps: int | None) -> tuple[int, int]:
+    """The steps to take, and the most that one episode may have."""
     steps = checks.whole_number("steps", steps, high=MAX_STEPS)
     limit = steps if episode_steps is None else checks.whole_number("episode_steps", episode_steps)
     return steps, limit
@@ -66,7 +60,7 @@ def play(
     episode_steps: int | None = None,
 ) -> None:
     """Take exactly `steps` steps, as `collect` does, without keeping them."""
-    remaining, limit = _budget(steps, episode_steps)
+    remaining, limit = checked_budget(steps, episode_steps)
     seed, rng = split_seed(seed)
     choose = RandomPolicy(env.action_space, rng) if policy is None else as_callable(policy)
     while remaining:
@@ -99,7 +93,7 @@ def collect(
         episode_steps: Cut each episode after this many steps.
     """
     if isinstance(env, gym.vector.VectorEnv):
-        steps, limit = _budget(steps, episode_steps)
+        steps, limit = checked_budget(steps, episode_steps)
         policies = [] if policy is None else [_for_one_copy(policy) for _ in range(env.num_envs)]
         return collect_copies(env, steps, policies, *split_seed(seed), limit)
     if not isinstance(env, gym.Env):
@@ -116,91 +110,3 @@ def _for_one_copy(policy: Any) -> CopyPolicy:
         shared = {id(field): field for field in fields if isinstance(field, np.random.Generator)}
         policy = deepcopy(policy, shared)
     return CopyPolicy(as_callable(policy), getattr(policy, "reset", None))
-
-
-def collect_in_parallel(
-    make_env: str | Callable[[], gym.Env | gym.vector.VectorEnv],
-    steps: int,
-    make_policy: Callable[[int], Any] | None = None,
-    seed: int | None = None,
-    episode_steps: int | None = None,
-    n_jobs: int = -1,
-    shard_steps: int = 50_000,
-) -> Episodes:
-    """`collect` through joblib, in shards that do not depend on the number of workers.
-
-    Args:
-        make_env: An environment's id, or a function that makes one, single or vector.
-        make_policy: Makes a shard's policy from a seed.
-        shard_steps: The most steps in a shard. An episode that a shard ends in is truncated.
-    """
-    tasks = _shard_tasks(make_env, steps, make_policy, seed, episode_steps, shard_steps)
-    return Episodes.concatenate(_in_processes(tasks, n_jobs))
-
-
-def collect_shards(
-    folder: FilePath,
-    make_env: str | Callable[[], gym.Env | gym.vector.VectorEnv],
-    steps: int,
-    make_policy: Callable[[int], Any] | None = None,
-    seed: int | None = None,
-    episode_steps: int | None = None,
-    n_jobs: int = -1,
-    shard_steps: int = 250_000,
-) -> "Shards":
-    """`collect_in_parallel`, where each worker writes its shards to `folder` and returns none."""
-    from psr_gym.data.shards import Shards, shard_path, unused_folder
-
-    tasks = _shard_tasks(make_env, steps, make_policy, seed, episode_steps, shard_steps)
-    folder = unused_folder(folder)
-    _in_processes(
-        [partial(_save, task, shard_path(folder, number)) for number, task in enumerate(tasks)],
-        n_jobs,
-    )
-    return Shards(folder)
-
-
-def _in_processes(tasks: Sequence[Callable[[], Any]], n_jobs: int) -> list[Any]:
-    from joblib import Parallel, delayed
-
-    return Parallel(n_jobs)(delayed(task)() for task in tasks)
-
-
-def _save(task: Callable[[], Episodes], path: Path) -> None:
-    task().save(path)
-
-
-def _shard_tasks(
-    make_env: str | Callable[[], Any],
-    steps: int,
-    make_policy: Callable[[int], Any] | None,
-    seed: int | None,
-    episode_steps: int | None,
-    shard_steps: int,
-) -> list[Callable[[], Episodes]]:
-    if isinstance(make_env, str):
-        # Workers have not seen the caller's registrations, so they get the whole spec.
-        with gym.make(make_env) as env:
-            make_env = partial(gym.make, env.spec or make_env)
-    if not callable(make_env):
-        raise ValueError("give an environment's id or a function that makes one; each shard does")
-    steps, _ = _budget(steps, episode_steps)
-    n_shards = -(-steps // checks.whole_number("shard_steps", shard_steps))
-    seeds = split_seed(seed)[1].integers(2**31, size=(n_shards, 2)).tolist()
-    return [
-        partial(_shard, make_env, (steps + number) // n_shards, make_policy, pair, episode_steps)
-        for number, pair in enumerate(seeds)
-    ]
-
-
-def _shard(
-    make_env: Callable[[], Any],
-    steps: int,
-    make_policy: Callable[[int], Any] | None,
-    seeds: Sequence[int],
-    episode_steps: int | None,
-) -> Episodes:
-    seed, policy_seed = seeds
-    policy = None if make_policy is None else make_policy(policy_seed)
-    with closing(make_env()) as env:
-        return collect(env, steps, policy, seed, episode_steps)

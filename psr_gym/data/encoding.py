@@ -10,7 +10,7 @@ import numpy as np
 
 from psr_gym import checks
 from psr_gym.data.alphabet import MAX_PROTOTYPES, Alphabet, RowTable, first_distinct
-from psr_gym.data.codec import Codec
+from psr_gym.data.codec import OPENING_FIELDS, Codec
 from psr_gym.data.episodes import Episodes
 from psr_gym.data.sequences import LONGEST_PIECE, OPENING, Sample, Sequences
 from psr_gym.data.shards import Shards
@@ -72,7 +72,7 @@ def fit_encode(source: Episodes | Shards, signals: Signals) -> tuple[Codec, Sequ
     read = parts.then(partial(_read, draft))
     outcomes, starts = _joined(read.map(_outcomes), "outcomes", "outcomes")
     # Any position could be a start, so that a new start in a known place is recognised.
-    places = np.vstack([starts, outcomes[:, ::3]]) * int(signals.reset)
+    places = np.vstack([starts, outcomes[:, OPENING_FIELDS]]) * int(signals.reset)
     openings = RowTable.distinct(places, "outcomes")
     resets = np.column_stack([starts, openings.index(places[: len(starts)])])
     tables = (*known, outcomes, openings.rows, resets)
@@ -150,13 +150,13 @@ def _outcomes(read: _Read) -> Tables:
     """The distinct outcomes, and the distinct symbols and masks of resets."""
     stepped = read.inputs != OPENING
     after, first = (read.fields.compress(chosen, axis=0) for chosen in (stepped, ~stepped))
-    return _distinct(after, "outcomes"), _distinct(first[:, ::3], "outcomes")
+    return _distinct(after, "outcomes"), _distinct(first[:, OPENING_FIELDS], "outcomes")
 
 
 def _encoded(codec: Codec, read: _Read) -> tuple[Sequences, Tables]:
     """The sequences, and their counts of pairs, sums of rewards and counts of resets."""
     stepped, numbers = read.inputs != OPENING, codec.outcomes.index(read.fields)
-    resets = RowTable(codec.resets[:, :2]).index(read.fields[~stepped, ::3])
+    resets = RowTable(codec.resets[:, :2]).index(read.fields[~stepped, OPENING_FIELDS])
     numbers[~stepped] = codec.resets[resets, 2]
     pairs = (read.inputs * np.int64(codec.n_outcomes) + numbers)[stepped]
     counts, earned = (

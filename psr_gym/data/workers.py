@@ -32,7 +32,7 @@ def on_threads(function: Callable[[Item], Result], items: Sequence[Item]) -> lis
 
 def one_blas_thread() -> AbstractContextManager:
     """The matrices here are small, and idle BLAS threads spin: NumPy's and SciPy's starve each
-    other and the kernels' threads, which made denoising ten times slower."""
+    other and the kernels' threads, which can make denoising ten times slower."""
     return _thread_pools().limit(limits=1, user_api="blas")
 
 

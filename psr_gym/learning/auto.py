@@ -24,6 +24,8 @@ from psr_gym.model.psr import PSR
 _JUDGED_STEPS = 50_000
 _TRIAL_STEPS = 250_000
 _SETBACK = 0.01
+_N_BASELINES = 2
+_STANDARD_ERRORS = 3
 _PRIORS = [Prior(strength) for strength in (1, 3, 10, 30, 100)]
 
 Finalist = tuple[str, PSR, Callable[[Sequences], PSR]]
@@ -61,9 +63,10 @@ class AutoLearner(Learner):
         best = 0
         for rival in range(1, len(names)):
             # Each learner chose among many models on this data, which flatters it. So after the
-            # two baselines, a candidate must win by three standard errors.
+            # baselines, a candidate must win clearly.
+            margin = _STANDARD_ERRORS if rival >= _N_BASELINES else 0
             gain = scores[rival] - scores[best]
-            if gain.mean() > 3 * (rival >= 2) * gain.std() / np.sqrt(len(gain)):
+            if gain.mean() > margin * gain.std() / np.sqrt(len(gain)):
                 best = rival
         self.comparison_ = [
             {"learner": name, "rank": model.rank, "log_loss": -float(score.mean())}

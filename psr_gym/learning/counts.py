@@ -18,7 +18,7 @@ from psr_gym.model.psr import PSR
 
 MAX_ROWS = 50_000_000
 _SHARD = 1 << 19
-_ENDLESS = 1e14
+_ENDLESS_SAMPLES = 1e14
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,7 +76,7 @@ class Counts:
         any_outcome = model.readout.sum(axis=2)[tests.symbols.actions(tests.last[members])]
         trials = _prepend(model, tests, tests.parents[members], any_outcome)
         columns = np.vstack([_test_vectors(model, tests), np.zeros(model.rank), trials])
-        return cls(basis, csr_array(_ENDLESS * (rows @ columns.T).clip(0)))
+        return cls(basis, csr_array(_ENDLESS_SAMPLES * (rows @ columns.T).clip(0)))
 
     def __add__(self, other: Self) -> Self:
         return replace(self, table=self.table + other.table)

@@ -15,6 +15,7 @@ from psr_gym.learning.forward_backward import Factors, expect, merge_losses
 from psr_gym.learning.latent import Counts
 
 _SHARD_STEPS = 500_000
+_SINGLE_RUN_STEPS = 2_000
 
 Result = TypeVar("Result")
 
@@ -103,7 +104,7 @@ class Corpus:
 def _runs(sequences: Sequences) -> list[Run]:
     """Runs short enough for counts in float32, in an even number for the sake of two cores."""
     n_steps = sequences.n_steps
-    n_runs = 2 * math.ceil(n_steps / _SHARD_STEPS / 2) if n_steps > 2_000 else 1
+    n_runs = 2 * math.ceil(n_steps / _SHARD_STEPS / 2) if n_steps > _SINGLE_RUN_STEPS else 1
     return [
         Run(run.actions, run.outcomes, np.r_[run.starts, len(run.actions)])
         for run in sequences.cut(LONGEST_PIECE).runs(n_runs)

@@ -171,8 +171,8 @@ def expect(
     counts: Factors,
     counting: bool,
 ) -> tuple[float, float]:
-    """The log-likelihood of the sequences between `bounds`, and the mean number of likely
-    states. If `counting`, their expected counts are added to `counts`."""
+    """The log-likelihood of the sequences between `bounds`, and the number of likely states at
+    all positions together. If `counting`, their expected counts are added to `counts`."""
     beliefs, log_likelihood, entries = _room_for(factors, bounds), 0.0, 0.0
     for sequence in range(len(bounds) - 1):
         run = slice(bounds[sequence], bounds[sequence + 1])

@@ -7,7 +7,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from psr_gym import checks
-from psr_gym.data.codec import Codec
+from psr_gym.data.codec import OPENING_FIELDS, Codec
 from psr_gym.data.sequences import MIDWAY, UNKNOWN_OPENING
 from psr_gym.learning.forward_backward import Factors
 from psr_gym.model.operators import Operators
@@ -73,6 +73,12 @@ class Counts:
             return np.tile([0, self.n_states], (self.codec.n_outcomes, 1))
         return self.symbols.searchsorted(self.codec.symbols[:, None] + [0, 1])
 
+    @property
+    def _can_emit(self) -> np.ndarray:
+        """(outcomes, states): whether the state is in the outcome's block."""
+        states = np.arange(self.n_states)
+        return (self.blocks[:, :1] <= states) & (states < self.blocks[:, 1:])
+
     @cached_property
     def factors(self) -> Factors:
         usual = _normalised(self.occupancy + 0.1, 0)
@@ -82,10 +88,8 @@ class Counts:
         expected = (_normalised(arrivals, 2) + departures) / 2
         transitions = self._smoothed(self.transitions, expected, 2)
 
-        states = np.arange(self.n_states)
-        can_emit = (self.blocks[:, :1] <= states) & (states < self.blocks[:, 1:])
         pooled = self.emissions.sum(axis=0)
-        frequencies = _normalised((pooled.sum(axis=1, keepdims=True) + 0.5) * can_emit, 0)
+        frequencies = _normalised((pooled.sum(axis=1, keepdims=True) + 0.5) * self._can_emit, 0)
         shared = self._smoothed(pooled, frequencies, 0)
         sharing = self.prior.sharing or self._sharing(shared)
         emissions = _normalised(self.emissions + sharing * shared, 1)
@@ -126,7 +130,9 @@ class Counts:
         if self.symbols is not None:
             return (codec.openings.rows[:, :1] == self.symbols) + _FLOOR**2
         resemblance = np.full((len(codec.openings), self.n_states), _FLOOR)
-        np.add.at(resemblance, codec.openings.index(codec.outcomes.rows[:, ::3]), emissions)
+        np.add.at(
+            resemblance, codec.openings.index(codec.outcomes.rows[:, OPENING_FIELDS]), emissions
+        )
         return resemblance
 
     def split(self, chosen: np.ndarray, rng: np.random.Generator, keep: float) -> Self:
@@ -183,16 +189,14 @@ class Counts:
             _normalised(array.astype(float), axis)
             for array, axis in zip(self.factors[:3], (2, 1, 1), strict=True)
         )
-        states, (first, stop) = np.arange(starts.shape[1]), self.blocks.T
-        can_emit = (first[:, None] <= states) & (states < stop[:, None])
         return PSR(
             self.codec,
-            Operators.factored(transitions, emissions[:, can_emit], first, stop),
-            normalizer=np.ones(len(states)),
+            Operators.factored(transitions, emissions[:, self._can_emit], *self.blocks.T),
+            normalizer=np.ones(self.n_states),
             initial_state=starts[UNKNOWN_OPENING],
             opening_states=starts[:UNKNOWN_OPENING],
             resting_state=starts[MIDWAY],
-            state_bounds=np.array([0.0 * states, 0.0 * states + 1]),
+            state_bounds=np.array([np.zeros(self.n_states), np.ones(self.n_states)]),
         )
 
 

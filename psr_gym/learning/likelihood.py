@@ -21,6 +21,11 @@ from psr_gym.model.psr import PSR
 
 MAX_STATES = 8_192
 _MOST_UNBLOCKED_SYMBOLS = 128
+_MOST_UNBLOCKED_STATES = 640
+_MOST_EXTRA_STATES = 2_048  # In a block model, beyond one for each symbol.
+_WORK_PER_STEP = 2e5
+_BONUS_STEPS = 5_000  # So that little data still gets a search.
+_WARM_ITERATIONS = 6
 _SEARCH_STEPS = 250_000
 _SCATTERED_STATES = 32
 
@@ -67,11 +72,12 @@ class LikelihoodLearner(Learner):
         """The model of `training` that suits `held_out` best."""
         rng = np.random.default_rng(self.random_state)
         blocked = is_blocked(codec)
-        most = len(codec.alphabet) + 2_048 if blocked else 640
+        most = len(codec.alphabet) + _MOST_EXTRA_STATES if blocked else _MOST_UNBLOCKED_STATES
         if self.n_states is not None:
             most = checks.whole_number("n_states", self.n_states, high=MAX_STATES)
         corpus = Corpus(training.sample(_SEARCH_STEPS))
-        budget = checks.real_number("effort", self.effort) * 2e5 * (corpus.n_steps + 5_000)
+        effort = checks.real_number("effort", self.effort)
+        budget = effort * _WORK_PER_STEP * (corpus.n_steps + _BONUS_STEPS)
         search = Search(corpus, Corpus(held_out.sample(_SEARCH_STEPS // 4)), budget, most, rng)
 
         earlier = None
@@ -80,7 +86,7 @@ class LikelihoodLearner(Learner):
         if earlier is None or (earlier.symbols is not None) != blocked:
             start = _best_start(search, codec, blocked)
         else:
-            start = search.climb(earlier, 6, keep_last=True)
+            start = search.climb(earlier, _WARM_ITERATIONS, keep_last=True)
         # A warm start continues from before the refit, so that held-out data stays unseen.
         self.counts_ = search.polish(search.grow(start)).counts
         return self.counts_

@@ -91,19 +91,7 @@ def _without_endings(episodes: Episodes) -> Episodes:
     """
     if (episodes.lengths == episodes.terminated).all():
         return episodes
-    episodes = episodes[episodes.lengths > episodes.terminated]
-    steps = ~episodes.terminal_steps
-    positions = np.insert(steps, episodes.first_steps, True)
-    return replace(
-        episodes,
-        observation_rows=episodes.observation_rows[positions],
-        action_indices=episodes.action_indices[steps],
-        rewards=episodes.rewards[steps],
-        lengths=episodes.lengths - episodes.terminated,
-        terminated=np.zeros(len(episodes), bool),
-        action_masks=None if episodes.action_masks is None else episodes.action_masks[positions],
-        missing=None if episodes.missing is None else episodes.missing[positions],
-    )
+    return episodes.beginnings(episodes.lengths - episodes.terminated)
 
 
 class _Table:

@@ -12,6 +12,9 @@ from psr_gym.learning.latent import Counts, Prior
 _MOMENTUM = np.float32(0.8)
 _MIN_VISITS_TO_SPLIT = 10
 _PATIENCE = 10
+_NATS_PER_STATE = 0.2
+_KEEP_PROBABILITIES = (0.9, 0.99, 0.7)
+_BUDGET_AFTER_FAILURES = (1, 1, 0.4, 0.3, 0.2, 0)
 _MERGE_PENALTIES = (2, 2, 4, 8, 16, 32)
 _MIN_ITERATIONS, _MAX_ITERATIONS = 12, 150
 _FINAL_PRIORS = (Prior(1.0, 0.3), Prior(0.1, 0.3), Prior(0.1, 1.0), Prior(0.01, 0.3))
@@ -47,7 +50,7 @@ class Search:
 
     def merit(self, candidate: Candidate) -> float:
         """Each state must earn a little, so that ties go to the smaller model."""
-        return candidate.score - 0.2 * candidate.counts.n_states / self.held_out.n_steps
+        return candidate.score - _NATS_PER_STATE * candidate.counts.n_states / self.held_out.n_steps
 
     def best(self, *candidates: Candidate) -> Candidate:
         return max(candidates, key=self.merit)
@@ -84,8 +87,8 @@ class Search:
         """Split and merge in rounds, until several in a row gain nothing, or the model has `until`
         states."""
         best = current = start
-        failures, keeps = 0, cycle((0.9, 0.99, 0.7))
-        while self.work < self.budget * (1, 1, 0.4, 0.3, 0.2, 0)[failures]:
+        failures, keeps = 0, cycle(_KEEP_PROBABILITIES)
+        while self.work < self.budget * _BUDGET_AFTER_FAILURES[failures]:
             if until is not None and current.counts.n_states >= until:
                 break
             doubled = self.climb(self._split(current.counts, next(keeps)), keep_last=True)

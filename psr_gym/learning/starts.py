@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from psr_gym.data.codec import Codec
+from psr_gym.data.codec import MASK_FIELD, REWARD_FIELD, SYMBOL_FIELD, Codec
 from psr_gym.data.sequences import MIDWAY, OPENING, UNKNOWN_OPENING, Sequences
 from psr_gym.learning.latent import Counts, Prior
 
@@ -76,10 +76,10 @@ def carried_over(earlier: Counts, codec: Codec) -> Counts | None:
     if earlier.symbols is not None and not (symbols[0] >= 0 and (np.diff(symbols) > 0).all()):
         return None
     fields = old.outcomes.rows.copy()
-    fields[:, 0] = symbols[old.symbols]
+    fields[:, SYMBOL_FIELD] = symbols[old.symbols]
     rewards = (old.rewards * old.counts).sum(axis=0) / old.counts.sum(axis=0)
-    fields[:, 1] = codec.reward_edges.searchsorted(rewards, "right")
-    fields[:, 3] = codec.masks.index(masks)[fields[:, 3]]
+    fields[:, REWARD_FIELD] = codec.reward_edges.searchsorted(rewards, "right")
+    fields[:, MASK_FIELD] = codec.masks.index(masks)[fields[:, MASK_FIELD]]
     outcomes = codec.outcomes.index(fields)
     shown = old.openings.rows
     openings = codec.reset_openings(rows[shown[:, 0]], masks[shown[:, 1]])

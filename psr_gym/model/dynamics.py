@@ -122,7 +122,7 @@ class Dynamics(Tracker):
 
     def predictions(self, sequences: Sequences) -> Iterator[tuple[slice, np.ndarray]]:
         """`predict_outcomes` at every step, in chunks, each with the steps that it covers."""
-        for steps, states, inputs in self._steps(sequences):
+        for steps, states, inputs in self.step_chunks(sequences):
             yield steps, self.predict_outcomes(states, inputs)
 
     def outcome_likelihoods(self, sequences: Sequences) -> np.ndarray:
@@ -153,7 +153,7 @@ class Dynamics(Tracker):
             state = states[-1]
             yield run, states
 
-    def _steps(self, sequences: Sequences) -> Iterator[tuple[slice, np.ndarray, np.ndarray]]:
+    def step_chunks(self, sequences: Sequences) -> Iterator[tuple[slice, np.ndarray, np.ndarray]]:
         """Runs of steps, each with the states before them and their inputs."""
         done = 0
         for run, states in self.filter_chunks(sequences):
@@ -161,7 +161,8 @@ class Dynamics(Tracker):
             yield slice(done, done + len(steps)), states[steps], sequences.actions[run][steps]
             done += len(steps)
 
-    def _states(self, episodes: Episodes, dtype: type) -> np.ndarray:
+    def filtered(self, episodes: Episodes, dtype: type) -> np.ndarray:
+        """The state at every position, in this type of float."""
         sequences = self.codec.encode(episodes)
         shape = (len(sequences.actions), self.rank)
         checks.allocation("the states", *shape, item_bytes=np.dtype(dtype).itemsize)
@@ -210,7 +211,7 @@ class Dynamics(Tracker):
         return memory[0].astype(np.float32)
 
     def transform(self, episodes: Episodes) -> np.ndarray:
-        return self._states(episodes, np.float32)
+        return self.filtered(episodes, np.float32)
 
     def to_record(self) -> Record:
         record = {field.name: getattr(self, field.name) for field in fields(self)}

@@ -79,7 +79,7 @@ class PSR(Dynamics, stored_as="PSR"):
 
     def predict_rewards(self, episodes: Episodes) -> np.ndarray:
         """The expected reward of each step, given the past and its action."""
-        chunks = self._steps(self.codec.encode(episodes))
+        chunks = self.step_chunks(self.codec.encode(episodes))
         return np.concatenate([self._rewards(states, inputs) for _, states, inputs in chunks])
 
     def sample(self, steps: int, policy: Any = None, seed: int | None = None) -> Episodes:
@@ -90,7 +90,7 @@ class PSR(Dynamics, stored_as="PSR"):
 
     def filter(self, episodes: Episodes) -> np.ndarray:
         """(positions, rank): the state after each reset and each step."""
-        return self._states(episodes, np.float64)
+        return self.filtered(episodes, np.float64)
 
     def probability(self, test: Test, state: np.ndarray | None = None) -> float:
         """The probability of a test's observations if its actions are taken from `state`.
@@ -98,14 +98,14 @@ class PSR(Dynamics, stored_as="PSR"):
         `state` is a row of `filter` or a wrapper's observation; by default, `initial_state`.
         """
         actions, symbols = self.encode_tests([test])
-        return float(self.test_probabilities(self._one(state), actions, symbols)[0])
+        return float(self.test_probabilities(self._state_row(state), actions, symbols)[0])
 
     def expected_rewards(self, state: np.ndarray | None = None) -> np.ndarray:
         """The expected reward of each action in `state`."""
         inputs = np.arange(self.codec.n_inputs)
-        return self._rewards(self._one(state).repeat(len(inputs), axis=0), inputs)
+        return self._rewards(self._state_row(state).repeat(len(inputs), axis=0), inputs)
 
-    def _one(self, state: np.ndarray | None) -> np.ndarray:
+    def _state_row(self, state: np.ndarray | None) -> np.ndarray:
         state = np.array(self.initial_state if state is None else state, float)
         if state.shape != (self.rank,) or not np.isfinite(state).all():
             raise ValueError(f"a state is {self.rank} finite numbers; got shape {state.shape}")
