@@ -70,6 +70,7 @@ class RunReport:
             learning.plot(steps, means, "o-", label=candidate)
         learning.set(xlabel="Environment steps", ylabel="Mean return of a trial during training")
         learning.set_xlim(left=0)
+        learning.locator_params("x", nbins=5)
         figure.legend(loc="outside lower left", ncols=2, frameon=False)
         for name, result in self.rows.items():
             mean, margin = result.undiscounted.mean, _finite(result.undiscounted.margin)

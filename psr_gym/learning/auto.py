@@ -16,7 +16,7 @@ from psr_gym.learning import starts
 from psr_gym.learning.base import Learner, smoothed_scores
 from psr_gym.learning.denoised import DenoisedLearner
 from psr_gym.learning.expectation import Corpus
-from psr_gym.learning.latent import Counts, Prior
+from psr_gym.learning.latent import LatentCounts, Prior
 from psr_gym.learning.likelihood import LikelihoodLearner, is_blocked
 from psr_gym.learning.spectral import SpectralLearner
 from psr_gym.model.psr import PSR
@@ -96,7 +96,7 @@ class AutoLearner(Learner):
             yield name, fit(training.sample(_TRIAL_STEPS)), fit
 
 
-def _recount(count: Callable[[Sequences], Counts], prior: Prior, sequences: Sequences) -> PSR:
+def _recount(count: Callable[[Sequences], LatentCounts], prior: Prior, sequences: Sequences) -> PSR:
     counts = count(sequences).with_prior(prior)
     if isinstance(sequences, Sample):
         counts, _ = Corpus(sequences).expectation(counts)

@@ -12,7 +12,7 @@ import numpy as np
 from psr_gym.data.sequences import LONGEST_PIECE, Sample, Sequences
 from psr_gym.data.workers import Distributed, on_threads
 from psr_gym.learning.forward_backward import Factors, expect, merge_losses
-from psr_gym.learning.latent import Counts
+from psr_gym.learning.latent import LatentCounts
 
 _SHARD_STEPS = 500_000
 _SINGLE_RUN_STEPS = 2_000
@@ -62,7 +62,7 @@ class Corpus:
         other.work = 0.0
         return other
 
-    def expectation(self, model: Counts) -> tuple[Counts, float]:
+    def expectation(self, model: LatentCounts) -> tuple[LatentCounts, float]:
         """The expected counts under a model, and its mean log-likelihood."""
         total = self._pass(model, counting=True)
         transitions, emissions, starts, _ = total.counts
@@ -71,17 +71,17 @@ class Corpus:
         self.work += 1e5 + 8 * (transitions.size + 2 * emissions.size)
         return counts, total.log_likelihood / self.n_steps
 
-    def score(self, model: Counts) -> float:
+    def score(self, model: LatentCounts) -> float:
         return self._pass(model, counting=False).log_likelihood / self.n_steps
 
-    def merge_losses(self, model: Counts) -> np.ndarray:
+    def merge_losses(self, model: LatentCounts) -> np.ndarray:
         """The log-likelihood lost by merging each pair of states."""
         factors, occupancy = model.factors, model.occupancy
         losses = reduce(np.add, self._map(partial(_merge_losses, factors, occupancy)))
         self.work += self.n_steps * 10 * self._width(model)
         return losses + np.transpose(losses)
 
-    def _pass(self, model: Counts, counting: bool) -> Statistics:
+    def _pass(self, model: LatentCounts, counting: bool) -> Statistics:
         total = reduce(_add, self._map(partial(_statistics, model.factors, counting)))
         width = self._width(model)
         self.work += (1 + counting) * (
@@ -95,7 +95,7 @@ class Corpus:
         return on_threads(function, self._shards)
 
     @staticmethod
-    def _width(model: Counts) -> float:
+    def _width(model: LatentCounts) -> float:
         """The mean number of states that can emit a step's outcome."""
         widths = np.diff(model.blocks)[:, 0]
         return float(np.average(widths, weights=model.codec.counts.sum(axis=0)))

@@ -22,9 +22,9 @@ class Prior(NamedTuple):
     """How counts become probabilities.
 
     Attributes:
-        strength: Counts spread over each distribution. They keep every path open to EM.
+        strength: LatentCounts spread over each distribution. They keep every path open to EM.
         discount: Taken from every count, which prunes the stray ones.
-        sharing: Counts of the emissions shared by all actions that are added to each action's
+        sharing: LatentCounts of the emissions shared by all actions that are added to each action's
             own. None chooses them by leave-one-out likelihood.
     """
 
@@ -34,7 +34,7 @@ class Prior(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Counts:
+class LatentCounts:
     """A model in training. Splitting and merging states are linear maps of these arrays.
 
     Attributes:

@@ -15,7 +15,7 @@ from psr_gym.data.signals import Signals
 from psr_gym.learning import starts
 from psr_gym.learning.base import Learner
 from psr_gym.learning.expectation import Corpus
-from psr_gym.learning.latent import SEPARATE, SHARED, Counts, Prior
+from psr_gym.learning.latent import SEPARATE, SHARED, LatentCounts, Prior
 from psr_gym.learning.search import Candidate, Search
 from psr_gym.model.psr import PSR
 
@@ -49,7 +49,7 @@ class LikelihoodLearner(Learner):
         model_: The `PSR`, whose state is a belief over the latent states.
     """
 
-    counts_: Counts
+    counts_: LatentCounts
 
     def __init__(
         self,
@@ -68,7 +68,7 @@ class LikelihoodLearner(Learner):
     def fit_sequences(self, sequences: Sequences, codec: Codec) -> PSR:
         return self.refit(self.select(*sequences.split(), codec), sequences)
 
-    def select(self, training: Sequences, held_out: Sequences, codec: Codec) -> Counts:
+    def select(self, training: Sequences, held_out: Sequences, codec: Codec) -> LatentCounts:
         """The model of `training` that suits `held_out` best."""
         rng = np.random.default_rng(self.random_state)
         blocked = is_blocked(codec)
@@ -91,7 +91,7 @@ class LikelihoodLearner(Learner):
         self.counts_ = search.polish(search.grow(start)).counts
         return self.counts_
 
-    def refit(self, counts: Counts, sequences: Sequences) -> PSR:
+    def refit(self, counts: LatentCounts, sequences: Sequences) -> PSR:
         """The selected model after it has seen all the sequences."""
         corpus, (training, held_out) = Corpus(sequences), sequences.split()
         if corpus.n_steps > _SEARCH_STEPS:
@@ -136,7 +136,7 @@ def _restart(
     return climb(own), own.work
 
 
-def _from_chain(sharp: Counts, size: int, search: Search) -> Candidate:
+def _from_chain(sharp: LatentCounts, size: int, search: Search) -> Candidate:
     chains = search.best(search.judge(sharp), search.nudge(starts.blurred(sharp)))
     return search.grow(chains, until=size)
 

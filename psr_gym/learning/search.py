@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from psr_gym.learning.expectation import Corpus
-from psr_gym.learning.latent import Counts, Prior
+from psr_gym.learning.latent import LatentCounts, Prior
 
 _MOMENTUM = np.float32(0.8)
 _MIN_VISITS_TO_SPLIT = 10
@@ -22,7 +22,7 @@ _CAUTIOUS_PRIORS = (Prior(3.0), Prior(10.0), Prior(30.0))
 
 
 class Candidate(NamedTuple):
-    counts: Counts
+    counts: LatentCounts
     score: float
 
 
@@ -45,7 +45,7 @@ class Search:
     def work(self) -> float:
         return self.training.work + self.held_out.work
 
-    def judge(self, counts: Counts) -> Candidate:
+    def judge(self, counts: LatentCounts) -> Candidate:
         return Candidate(counts, self.held_out.score(counts))
 
     def merit(self, candidate: Candidate) -> float:
@@ -55,12 +55,12 @@ class Search:
     def best(self, *candidates: Candidate) -> Candidate:
         return max(candidates, key=self.merit)
 
-    def nudge(self, counts: Counts) -> Candidate:
+    def nudge(self, counts: LatentCounts) -> Candidate:
         """Half a step of EM. On little data, a whole one can already overfit a good start."""
         return self.judge(counts.plus(self.training.expectation(counts)[0], 0.5))
 
     def climb(
-        self, counts: Counts, iterations: int = _MAX_ITERATIONS, keep_last: bool = False
+        self, counts: LatentCounts, iterations: int = _MAX_ITERATIONS, keep_last: bool = False
     ) -> Candidate:
         """EM with momentum. Returns the iterate that held-out data liked best, or the last."""
         began, gained_at = self.work, 0
@@ -130,13 +130,13 @@ class Search:
                 break
         return candidate
 
-    def _split(self, counts: Counts, keep: float) -> Counts:
+    def _split(self, counts: LatentCounts, keep: float) -> LatentCounts:
         busiest = np.argsort(-counts.occupancy)[: max(self.max_states - counts.n_states, 0)]
         chosen = np.zeros(counts.n_states, bool)
         chosen[busiest] = counts.occupancy[busiest] >= _MIN_VISITS_TO_SPLIT
         return counts.split(chosen, self.rng, keep)
 
-    def _merge_costs(self, counts: Counts) -> np.ndarray:
+    def _merge_costs(self, counts: LatentCounts) -> np.ndarray:
         """For each pair of states, the nats lost for each parameter that merging them saves."""
         used = (counts.transitions > 1).sum(axis=(0, 2)) + (counts.emissions.sum(0) > 1).sum(0)
         costs = self.training.merge_losses(counts) / (1 + np.minimum.outer(used, used))
@@ -157,7 +157,7 @@ def _pairing(costs: np.ndarray, penalty: float) -> np.ndarray:
     return into
 
 
-def _extrapolated(counts: Counts, previous: Counts) -> Counts:
+def _extrapolated(counts: LatentCounts, previous: LatentCounts) -> LatentCounts:
     """Carry each count on in the direction that it moved, which about halves EM's iterations."""
 
     def further(now: np.ndarray, before: np.ndarray) -> np.ndarray:

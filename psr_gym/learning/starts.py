@@ -6,17 +6,17 @@ import numpy as np
 
 from psr_gym.data.codec import MASK_FIELD, REWARD_FIELD, SYMBOL_FIELD, Codec
 from psr_gym.data.sequences import MIDWAY, OPENING, UNKNOWN_OPENING, Sequences
-from psr_gym.learning.latent import Counts, Prior
+from psr_gym.learning.latent import LatentCounts, Prior
 
 
-def frequencies(sequences: Sequences, codec: Codec) -> Counts:
+def frequencies(sequences: Sequences, codec: Codec) -> LatentCounts:
     """One state, which remembers nothing."""
-    counts, steps = Counts.zeros(codec, 1, None), sequences.actions != OPENING
+    counts, steps = LatentCounts.zeros(codec, 1, None), sequences.actions != OPENING
     np.add.at(counts.emissions, (sequences.actions[steps], sequences.outcomes[steps], 0), 1)
     return counts
 
 
-def chain(sequences: Sequences, codec: Codec, blocked: bool) -> Counts:
+def chain(sequences: Sequences, codec: Codec, blocked: bool) -> LatentCounts:
     """The first-order chain: a state for each observation symbol."""
     n_states, steps = len(codec.alphabet), np.flatnonzero(sequences.actions != OPENING)
     openings = sequences.outcomes[sequences.starts]
@@ -24,7 +24,7 @@ def chain(sequences: Sequences, codec: Codec, blocked: bool) -> Counts:
     states[sequences.starts] = states[sequences.starts + 1]
     known = (openings >= 0) & codec.signals.reset
     states[sequences.starts[known]] = codec.openings.rows[openings[known], 0]
-    counts = Counts.zeros(codec, n_states, np.arange(n_states) if blocked else None)
+    counts = LatentCounts.zeros(codec, n_states, np.arange(n_states) if blocked else None)
     actions, one = sequences.actions[steps], np.float32(1)
     # The state before a sequence's first step is a guess, unless its opening shows it.
     sure = ~np.isin(steps - 1, sequences.starts[~known])
@@ -34,7 +34,7 @@ def chain(sequences: Sequences, codec: Codec, blocked: bool) -> Counts:
     return counts
 
 
-def blurred(sharp: Counts) -> Counts:
+def blurred(sharp: LatentCounts) -> LatentCounts:
     """A chain whose states linger, and also emit the symbols that are their neighbours in time.
     It suits noisy readings of something that changes slowly."""
     same = np.eye(sharp.n_states, dtype=np.float32)
@@ -50,9 +50,11 @@ def blurred(sharp: Counts) -> Counts:
     )
 
 
-def scattered(codec: Codec, n_states: int, sharing: float, rng: np.random.Generator) -> Counts:
+def scattered(
+    codec: Codec, n_states: int, sharing: float, rng: np.random.Generator
+) -> LatentCounts:
     """Random and vague, which suits states that no single observation reveals."""
-    counts = Counts.zeros(codec, n_states, None).with_prior(Prior(sharing=sharing))
+    counts = LatentCounts.zeros(codec, n_states, None).with_prior(Prior(sharing=sharing))
     for array in counts.transitions, counts.emissions, counts.starts:
         array += 10 * rng.standard_exponential(array.shape, np.float32)
     counts.emissions[...] *= (codec.counts.sum(axis=0) / codec.counts.sum(axis=0).mean())[:, None]
@@ -61,7 +63,7 @@ def scattered(codec: Codec, n_states: int, sharing: float, rng: np.random.Genera
     return counts
 
 
-def carried_over(earlier: Counts, codec: Codec) -> Counts | None:
+def carried_over(earlier: LatentCounts, codec: Codec) -> LatentCounts | None:
     """An earlier model in the symbols of a new codec, or None if they have another meaning."""
     old = earlier.codec
     if (
@@ -90,7 +92,7 @@ def carried_over(earlier: Counts, codec: Codec) -> Counts | None:
         kept = symbols[earlier.symbols]
         fresh = np.setdiff1d(np.arange(len(codec.alphabet)), kept)
         states, blocks = states + fresh.searchsorted(kept), np.sort(np.r_[kept, fresh])
-    counts = Counts.zeros(codec, earlier.n_states if blocks is None else len(blocks), blocks)
+    counts = LatentCounts.zeros(codec, earlier.n_states if blocks is None else len(blocks), blocks)
     counts.transitions[:, states[:, None], states] = earlier.transitions
     known = outcomes >= 0
     for table, before in zip(counts.emissions, earlier.emissions, strict=True):
