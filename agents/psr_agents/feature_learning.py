@@ -18,6 +18,7 @@ _WINDOW_FEATURES = 256
 _MAX_VISITS_ACTIONS = 32
 _PASSES, _MAX_PASSES = 3, 50
 _MIN_SAMPLES = 40_000  # With fewer, descent has hardly begun.
+_PLENTY_OF_STEPS = 250_000  # A budget this large is worth twice the passes.
 _REFIT_GROWTH = 1.9
 
 
@@ -43,6 +44,7 @@ class FeatureLearning:
             self._modelled_steps = episodes.n_steps
         n_samples = _PASSES * (episodes.n_steps + 2 * (episodes.n_steps - self._seen_steps))
         n_samples = max(n_samples, min(_MIN_SAMPLES, _MAX_PASSES * episodes.n_steps))
+        n_samples *= 2 if episodes.n_steps > _PLENTY_OF_STEPS else 1
         self._seen_steps = episodes.n_steps
         with one_blas_thread():
             return self._tracker, self._values.fit(self._tracker, episodes, n_samples)
