@@ -10,7 +10,7 @@ import numpy as np
 from psr_gym import checks
 from psr_gym.data import workers
 from psr_gym.data.codec import Codec
-from psr_gym.data.sequences import Sequences
+from psr_gym.data.sequences import Sample, Sequences
 from psr_gym.data.signals import Signals
 from psr_gym.learning import starts
 from psr_gym.learning.base import Learner
@@ -93,13 +93,15 @@ class LikelihoodLearner(Learner):
 
     def refit(self, counts: LatentCounts, sequences: Sequences) -> PSR:
         """The selected model after it has seen all the sequences."""
-        corpus, (training, held_out) = Corpus(sequences), sequences.split()
-        if corpus.n_steps > _SEARCH_STEPS:
-            counts, _ = corpus.expectation(counts)
-        elif held_out is not training:
+        n_steps = sequences.total_steps if isinstance(sequences, Sample) else sequences.n_steps
+        if n_steps > _SEARCH_STEPS:
+            counts, _ = Corpus(sequences).expectation(counts)
+        else:
             # Another pass over the training part would undo the early stop.
-            counts = counts.plus(Corpus(held_out).expectation(counts)[0])
-        return replace(counts.model(), smoothing=min(0.5 / corpus.n_steps, 1e-3))
+            training, held_out = sequences.split()
+            if held_out is not training:
+                counts = counts.plus(Corpus(held_out).expectation(counts)[0])
+        return replace(counts.model(), smoothing=min(0.5 / n_steps, 1e-3))
 
 
 def is_blocked(codec: Codec) -> bool:
