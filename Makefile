@@ -18,7 +18,7 @@ SPEED := env_speed interfaces data_speed denoising_speed splearn_speed hmmlearn_
 
 bench: .venv/.peers
 	set -e; for name in $(SPEED); do \
-		printf '\n## %s\n\n' $$name; $(BIN)/python experiments/benchmarks/$$name.py $(ARGS); done
+		printf '\n## %s\n\n' $$name; $(BIN)/python experiments/benchmarks/speed/$$name.py $(ARGS); done
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

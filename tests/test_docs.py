@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from psr_experiments.cli import main
+from psr_experiments.cli.app import main
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]

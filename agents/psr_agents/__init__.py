@@ -1,17 +1,7 @@
 """Agents that plan on predictive states."""
 
-from psr_gym.lazy import lazy_exports
+import lazy_loader
 
-__all__, __getattr__, __dir__ = lazy_exports(
-    __name__,
-    {
-        "agent": ["Agent"],
-        "evaluation": ["Evaluation", "evaluate"],
-        "feature_learning": ["FeatureLearning"],
-        "fitted_q": ["FittedQ"],
-        "q_network": ["QNetwork"],
-        "point_based": ["PointBased"],
-        "random_agent": ["RandomAgent"],
-        "training": ["Training", "train"],
-    },
-)
+# The stub beside this file lists the names. Each is imported on first use, since Numba and
+# scikit-learn are slow to load.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -39,7 +39,7 @@ class Agent(Storable):
     @classmethod
     def load(cls, path: FilePath) -> Self:
         """Read a saved agent. `Agent.load` opens one of any kind."""
-        for name in psr_agents.__all__:
+        for name in dir(psr_agents):
             getattr(psr_agents, name)  # Each kind registers itself when it is imported.
         return super().load(path)
 

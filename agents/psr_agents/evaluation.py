@@ -10,7 +10,7 @@ import numpy as np
 from scipy.special import stdtrit
 
 from psr_gym import checks
-from psr_gym.data.collection import MAX_STEPS, RandomPolicy, as_callable, split_seed
+from psr_gym.data.collect.loop import MAX_STEPS, RandomPolicy, as_callable, split_seed
 
 MAX_EPISODES = 10_000_000
 DEFAULT_MAX_STEPS = 10_000

@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import NamedTuple, Self
 
 from psr_gym.data.episodes import Episodes
-from psr_gym.data.workers import Distributed
 from psr_gym.storage import FilePath, Record
+from psr_gym.workers import Distributed
 
 SUFFIX = ".episodes"
 

@@ -15,4 +15,4 @@ register(
     vector_entry_point="psr_gym.envs.pocman.env:batched_pocman",
     max_episode_steps=1_000,
 )
-register("psr_gym/POMDP-v0", "psr_gym.envs.pomdp_file:POMDPFileEnv", max_episode_steps=100)
+register("psr_gym/POMDP-v0", "psr_gym.envs.pomdp.env:POMDPFileEnv", max_episode_steps=100)

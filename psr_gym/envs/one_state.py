@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from psr_gym.checks import real_number, whole_number
-from psr_gym.envs.pomdp import POMDP, always_shown
+from psr_gym.envs.pomdp.arrays import POMDP, always_shown
 from psr_gym.envs.tabular import TabularEnv
 
 LEFT, RIGHT = 0, 1

@@ -7,7 +7,7 @@ import numpy as np
 
 from psr_gym.envs.base import PLACE, RESTART, SYMBOL, CompiledEnv
 from psr_gym.envs.pictures import BACKGROUND, Board
-from psr_gym.envs.pomdp import POMDP
+from psr_gym.envs.pomdp.arrays import POMDP
 from psr_gym.envs.streams import uniform
 from psr_gym.jit import kernel
 

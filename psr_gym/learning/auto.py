@@ -7,18 +7,18 @@ from functools import partial
 import numpy as np
 
 from psr_gym import checks
-from psr_gym.data.codec import Codec
 from psr_gym.data.episodes import Episodes
-from psr_gym.data.sequences import Sample, Sequences
 from psr_gym.data.shards import Shards
-from psr_gym.data.signals import Signals
-from psr_gym.learning import starts
+from psr_gym.data.symbols.codec import Codec
+from psr_gym.data.symbols.sequences import Sample, Sequences
+from psr_gym.data.symbols.signals import Signals
 from psr_gym.learning.base import Learner, smoothed_scores
-from psr_gym.learning.denoised import DenoisedLearner
-from psr_gym.learning.expectation import Corpus
-from psr_gym.learning.latent import LatentCounts, Prior
-from psr_gym.learning.likelihood import LikelihoodLearner, is_blocked
-from psr_gym.learning.spectral import SpectralLearner
+from psr_gym.learning.latent import starts
+from psr_gym.learning.latent.counts import LatentCounts, Prior
+from psr_gym.learning.latent.expectation import Corpus
+from psr_gym.learning.latent.likelihood import LikelihoodLearner, is_blocked
+from psr_gym.learning.spectral.denoised import DenoisedLearner
+from psr_gym.learning.spectral.standard import SpectralLearner
 from psr_gym.model.psr import PSR
 
 _JUDGED_STEPS = 50_000

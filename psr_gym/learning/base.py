@@ -8,14 +8,14 @@ import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
-from psr_gym.data.codec import Codec
-from psr_gym.data.encoding import fit_encode
 from psr_gym.data.episodes import Episodes
-from psr_gym.data.sequences import OPENING, Sequences
 from psr_gym.data.shards import Shards
-from psr_gym.data.signals import Signals
-from psr_gym.data.workers import one_blas_thread
+from psr_gym.data.symbols.codec import Codec
+from psr_gym.data.symbols.fitting import fit_encode
+from psr_gym.data.symbols.sequences import OPENING, Sequences
+from psr_gym.data.symbols.signals import Signals
 from psr_gym.model.psr import PSR
+from psr_gym.workers import one_blas_thread
 
 
 class Learner(BaseEstimator):

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from psr_gym.data.alphabet import UNSEEN
-from psr_gym.data.codec import Codec
+from psr_gym.data.symbols.alphabet import UNSEEN
+from psr_gym.data.symbols.codec import Codec
 
 
 class Columns(Sequence):

@@ -9,10 +9,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from psr_gym import checks
-from psr_gym.data.alphabet import MAX_SYMBOLS, Alphabet
-from psr_gym.data.codec import Codec
 from psr_gym.data.episodes import Episodes
-from psr_gym.data.signals import OBSERVATIONS_ONLY, Signals
+from psr_gym.data.symbols.alphabet import MAX_SYMBOLS, Alphabet
+from psr_gym.data.symbols.codec import Codec
+from psr_gym.data.symbols.signals import OBSERVATIONS_ONLY, Signals
 from psr_gym.model.operators import Operators
 from psr_gym.model.psr import PSR
 

@@ -8,16 +8,16 @@ from typing import Self
 import numpy as np
 
 from psr_gym import checks
-from psr_gym.data.codec import Codec
 from psr_gym.data.episodes import Episodes
-from psr_gym.data.sequences import OPENING, Sequences
 from psr_gym.data.spaces import ActionLayout, Layout
+from psr_gym.data.symbols.codec import Codec
+from psr_gym.data.symbols.sequences import OPENING, Sequences
 from psr_gym.jit import specialised
 from psr_gym.model.columns import Columns
 from psr_gym.model.filtering import Filter, filter_step, filter_steps
 from psr_gym.model.operators import Operators
-from psr_gym.model.tracker import Tracker
 from psr_gym.storage import Record
+from psr_gym.trackers.base import Tracker
 
 TINY = np.finfo(float).tiny
 _CHUNK_ENTRIES = 1 << 17

@@ -6,10 +6,10 @@ import numpy as np
 from gymnasium import spaces
 
 from psr_gym import checks
-from psr_gym.data.alphabet import Alphabet
-from psr_gym.data.codec import Codec
-from psr_gym.data.signals import Signals
 from psr_gym.data.spaces import ActionLayout, Layout
+from psr_gym.data.symbols.alphabet import Alphabet
+from psr_gym.data.symbols.codec import Codec
+from psr_gym.data.symbols.signals import Signals
 from psr_gym.model.operators import Operators
 
 if TYPE_CHECKING:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from psr_gym.model.psr import PSR, Test
-from psr_gym.model.tracker import Tracker
+from psr_gym.trackers.base import Tracker
 
 
 class Predictions(Tracker):

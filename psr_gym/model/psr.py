@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from psr_gym import checks
-from psr_gym.data.collection import collect
+from psr_gym.data.collect.loop import collect
 from psr_gym.data.episodes import Episodes
 from psr_gym.model.dynamics import TINY, Dynamics
-from psr_gym.model.last_observation import LastObservation
 from psr_gym.model.pomdp import pomdp_parameters
-from psr_gym.model.side_by_side import SideBySide
 from psr_gym.model.simulation import ModelEnv
+from psr_gym.trackers.last_observation import LastObservation
+from psr_gym.trackers.side_by_side import SideBySide
 
 if TYPE_CHECKING:
     from psr_gym.envs.pomdp import POMDP

@@ -7,12 +7,12 @@ from typing import Any, Self, SupportsFloat
 import gymnasium as gym
 import numpy as np
 
-from psr_gym.data.collection import collect
+from psr_gym.data.collect.loop import collect
 from psr_gym.model.loading import load_tracker
 from psr_gym.model.predictions import Predictions
 from psr_gym.model.psr import Test
-from psr_gym.model.tracker import Tracker
 from psr_gym.storage import FilePath
+from psr_gym.trackers.base import Tracker
 
 
 class PredictiveState(gym.Wrapper, gym.utils.RecordConstructorArgs):

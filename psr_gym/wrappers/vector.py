@@ -12,8 +12,8 @@ from psr_gym.data.vector import Arrivals, VectorReader
 from psr_gym.model.loading import load_tracker
 from psr_gym.model.predictions import Predictions
 from psr_gym.model.psr import PSR, Test
-from psr_gym.model.tracker import Tracker
 from psr_gym.storage import FilePath
+from psr_gym.trackers.base import Tracker
 
 
 class VectorPredictiveState(VectorWrapper):

@@ -5,9 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from psr_gym import Episodes, Signals
-from psr_gym.data.alphabet import MAX_SYMBOLS, UNSEEN, RowTable
-from psr_gym.data.encoding import fit_codec, fit_encode
 from psr_gym.data.spaces import ActionLayout, Layout
+from psr_gym.data.symbols.alphabet import MAX_SYMBOLS, UNSEEN, RowTable
+from psr_gym.data.symbols.fitting import fit_codec, fit_encode
 
 values = st.integers(-2, 2)
 stories = st.lists(st.lists(st.tuples(values, values), min_size=2, max_size=6), min_size=1)

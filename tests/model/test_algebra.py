@@ -7,8 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from psr_gym import PSR, collect
-from psr_gym.envs.pomdp import POMDP, always_shown, random_pomdp
-from psr_gym.envs.pomdp_reader import read_pomdp
+from psr_gym.envs.pomdp.arrays import POMDP, always_shown, random_pomdp
+from psr_gym.envs.pomdp.reader import read_pomdp
 from psr_gym.envs.tabular import TabularEnv
 from psr_gym.model.algebra import minimise
 

@@ -10,8 +10,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from psr_gym import PSR, Episodes
-from psr_gym.data.encoding import fit_codec
-from psr_gym.learning.spectral import SpectralLearner
+from psr_gym.data.symbols.fitting import fit_codec
+from psr_gym.learning.spectral.standard import SpectralLearner
 from psr_gym.model.algebra import minimise
 from psr_gym.model.conditional import Pair
 from psr_gym.model.operators import Operators

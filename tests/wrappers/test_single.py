@@ -9,7 +9,7 @@ from gymnasium.utils.env_checker import check_env
 
 import psr_gym
 from psr_gym import PSR, PredictiveState
-from psr_gym.data.recording import Recorder
+from psr_gym.data.collect.recorder import Recorder
 
 COIN = """discount: 0.9 values: reward states: 2 actions: 2 observations: 2
 T: * uniform

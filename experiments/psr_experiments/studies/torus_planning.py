@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import gymnasium as gym
 
 from psr_agents.evaluation import evaluate
-from psr_agents.fitted_q import FittedQ
+from psr_agents.fitted_q.agent import FittedQ
 from psr_experiments.studies.comparison import (
     DEFAULT,
     LearnerSettings,
@@ -15,9 +15,9 @@ from psr_experiments.studies.comparison import (
 )
 from psr_experiments.studies.harness import Repeat, Row, Study
 from psr_experiments.studies.plots import Panel
-from psr_gym.data.collection import collect
-from psr_gym.learning.counts import Counts
-from psr_gym.learning.matrix import SystemMatrix
+from psr_gym.data.collect.loop import collect
+from psr_gym.learning.spectral.counts import Counts
+from psr_gym.learning.spectral.matrix import SystemMatrix
 from psr_gym.wrappers.single import PredictiveState
 
 

@@ -14,7 +14,7 @@ from psr_experiments.studies.comparison import (
 )
 from psr_experiments.studies.harness import Repeat, Row, Study
 from psr_experiments.studies.plots import Panel
-from psr_gym.data.collection import collect
+from psr_gym.data.collect.loop import collect
 from psr_gym.data.episodes import Episodes
 
 

@@ -10,7 +10,7 @@ from psr_experiments.studies.pocman_errors import HORIZONS, Yardstick
 from psr_gym import PSR
 from psr_gym.envs.pomdp import random_pomdp
 from psr_gym.envs.tabular import TabularEnv
-from psr_gym.learning.rollouts import Simulator
+from psr_gym.learning.basis.rollouts import Simulator
 
 TINY = {"maze": "micro", "training_steps": 1_500, "entropy_steps": 200, "test_steps": 300}
 TINY |= {"rounds": 2, "iterations": 2, "candidates": 100, "rank": 8, "swap": 5}

@@ -1,0 +1,10 @@
+from .agent import Agent as Agent
+from .evaluation import Evaluation as Evaluation
+from .evaluation import evaluate as evaluate
+from .fitted_q.agent import FittedQ as FittedQ
+from .point_based.agent import PointBased as PointBased
+from .q_network.agent import QNetwork as QNetwork
+from .random_agent import RandomAgent as RandomAgent
+from .training.feature_learning import FeatureLearning as FeatureLearning
+from .training.loop import Training as Training
+from .training.loop import train as train

@@ -1,0 +1,1 @@
+"""Fitted Q-iteration on extremely randomized trees."""

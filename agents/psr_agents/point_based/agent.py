@@ -1,0 +1,143 @@
+"""Point-based value iteration on a learned model."""
+
+import math
+from typing import Any, Self
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from psr_agents.agent import Agent
+from psr_agents.point_based.backups import value_vectors
+from psr_gym import checks
+from psr_gym.data.episodes import Episodes
+from psr_gym.data.spaces import ActionLayout, Layout
+from psr_gym.data.symbols.sequences import OPENING
+from psr_gym.jit import kernel
+from psr_gym.model.psr import PSR
+from psr_gym.storage import Record
+
+_SAMPLED_STEPS = 20_000
+
+
+class PointBased(Agent, stored_as="point-based agent"):
+    """Plans on a PSR's own dynamics, and acts on its states.
+
+    The value of a state is the largest of its products with a set of vectors. Each iteration
+    backs up one vector at each of a set of states (Pineau, Gordon and Thrun, 2003).
+
+    Args:
+        n_points: How many of the states met in the episodes to plan at.
+        optimism: Adds this many times the spread of rewards, over the square root of how often an
+            action was tried in a state, to its reward. Positive explores; negative is cautious.
+    """
+
+    def __init__(
+        self,
+        discount: float = 0.95,
+        n_points: int = 300,
+        optimism: float = 0.0,
+        random_state: Any = None,
+    ) -> None:
+        self.discount, self.n_points = discount, n_points
+        self.optimism, self.random_state = optimism, random_state
+
+    def fit(self, model: PSR, episodes: Episodes) -> Self:
+        """Plan on `model`, at states that it passes through in the (unwrapped) `episodes`."""
+        checks.real_number("discount", self.discount, high=1)
+        checks.real_number("optimism", self.optimism, low=-math.inf)
+        checks.whole_number("n_points", self.n_points)
+        if not isinstance(model, PSR) or model.codec.signals.given:
+            raise ValueError("PointBased needs a PSR that is given only the actions")
+        rng = np.random.default_rng(self.random_state)
+        points, masks, tries = _points(model, episodes, self.n_points, rng)
+        rewards = model.reward_vectors
+        if rewards is None:
+            rewards = np.einsum("aso,ao->as", model.readout, model.codec.rewards)
+        if _is_belief(model):
+            rewards = rewards + self.optimism * (np.ptp(episodes.rewards) or 1) / np.sqrt(1 + tries)
+        vectors = value_vectors(model, points, masks, rewards, self.discount)
+        self._set(Layout(model.feature_space), model.action_layout, vectors)
+        return self
+
+    def q_values(self, observation: np.ndarray) -> np.ndarray:
+        return _best_products(self.vectors_, observation.astype(np.float32, copy=False))
+
+    def _set(
+        self, observation_layout: Layout, action_layout: ActionLayout, vectors: np.ndarray
+    ) -> None:
+        if vectors.shape[:2] != (action_layout.n, observation_layout.width) or vectors.ndim != 3:
+            raise ValueError("the value vectors do not fit the agent's spaces")
+        if not (vectors.size and np.isfinite(vectors).all()):
+            raise ValueError("the model's values diverge; plan on it with FittedQ")
+        self.observation_layout, self.action_layout = observation_layout, action_layout
+        self.vectors_ = np.ascontiguousarray(vectors, np.float32)
+
+    def to_record(self) -> Record:
+        return {
+            "settings": [self.discount, self.n_points, self.optimism],
+            "fitted": [self.observation_layout, self.action_layout, self.vectors_],
+        }
+
+    @classmethod
+    def from_record(cls, record: Record) -> Self:
+        agent = cls(*record["settings"])
+        agent._set(*record["fitted"])
+        return agent
+
+
+def _is_belief(model: PSR) -> bool:
+    return bool((model.state_bounds[0] == 0).all() and (model.normalizer == 1).all())
+
+
+def _points(
+    model: PSR, episodes: Episodes, count: int, rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The states to plan at, the actions that each allows, and (actions, rank) tries.
+
+    The first is the resting state. A belief model adds certainty of each latent state.
+    """
+    codec = model.codec
+    sequences = codec.encode(episodes).sample(_SAMPLED_STEPS)
+    states = np.concatenate([chunk[1:] for _, chunk in model.filter_chunks(sequences)])
+    before = np.flatnonzero(sequences.actions != OPENING) - 1
+    states, taken = states[before], sequences.actions[before + 1]
+    tries = (
+        csr_array(
+            (np.ones(len(taken)), (taken, np.arange(len(taken)))), (codec.n_inputs, len(taken))
+        )
+        @ states
+    )
+    tries *= episodes.n_steps / len(taken)
+
+    opened, events = sequences.actions[before] == OPENING, sequences.outcomes[before]
+    masks = np.ones((len(before), codec.n_inputs), bool)
+    known = ~opened & (events < codec.n_outcomes)
+    masks[known] = codec.next_masks[events[known]]
+    known = opened & (events >= 0) & codec.signals.reset
+    masks[known] = codec.masks.rows[codec.openings.rows[events[known], 1]]
+
+    # States that round alike are one point, and the commoner ones are likelier to be kept.
+    cells = np.round(states / np.ptp(model.state_bounds, axis=0).clip(1e-9) * 40)
+    _, first, repeats = np.unique(
+        cells @ rng.random(model.rank), return_index=True, return_counts=True
+    )
+    chosen = first[np.argsort(rng.exponential(size=len(first)) / repeats)[:count]]
+    points, allowed = [model.resting_state, states[chosen]], [masks[:1] | True, masks[chosen]]
+    if _is_belief(model):
+        points.append(np.eye(model.rank))
+        usually = states.T @ masks > 0.5 * states.sum(axis=0)[:, None]
+        allowed.append(usually | ~usually.any(axis=1, keepdims=True))
+    return np.vstack(points), np.vstack(allowed), tries
+
+
+@kernel
+def _best_products(vectors: np.ndarray, state: np.ndarray) -> np.ndarray:
+    best, products = np.empty(len(vectors)), np.empty(vectors.shape[2], np.float32)
+    for action in range(len(vectors)):
+        products[:] = 0
+        for entry in range(len(state)):
+            if abs(state[entry]) > 1e-7:
+                for vector in range(len(products)):
+                    products[vector] += state[entry] * vectors[action, entry, vector]
+        best[action] = products.max()
+    return best

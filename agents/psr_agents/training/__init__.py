@@ -1,0 +1,1 @@
+"""The loop that explores, learns and chooses a policy."""

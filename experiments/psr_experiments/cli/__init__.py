@@ -1,0 +1,1 @@
+"""The psr-gym command."""

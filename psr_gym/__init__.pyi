@@ -1,0 +1,34 @@
+from . import envs as envs
+from .data.collect.loop import collect as collect
+from .data.collect.parallel import collect_in_parallel as collect_in_parallel
+from .data.collect.parallel import collect_shards as collect_shards
+from .data.conversion import from_minari as from_minari
+from .data.conversion import to_minari as to_minari
+from .data.conversion import to_pandas as to_pandas
+from .data.episodes import Episodes as Episodes
+from .data.logs.reading import read_log as read_log
+from .data.shards import Shards as Shards
+from .data.symbols.signals import Signals as Signals
+from .learning.auto import AutoLearner as AutoLearner
+from .learning.auto import learn as learn
+from .learning.basis.criteria import HeldOutLikelihood as HeldOutLikelihood
+from .learning.basis.criteria import ModelEntropy as ModelEntropy
+from .learning.basis.criteria import OperatorBound as OperatorBound
+from .learning.basis.selector import BasisSelector as BasisSelector
+from .learning.basis.selector import LocalSearch as LocalSearch
+from .learning.history.parts import PartsLearner as PartsLearner
+from .learning.history.parts import find_parts as find_parts
+from .learning.latent.likelihood import LikelihoodLearner as LikelihoodLearner
+from .learning.spectral.denoised import DenoisedLearner as DenoisedLearner
+from .learning.spectral.standard import SpectralLearner as SpectralLearner
+from .model.algebra import minimise as minimise
+from .model.conditional import Pair as Pair
+from .model.psr import PSR as PSR
+from .trackers.base import Tracker as Tracker
+from .trackers.side_by_side import SideBySide as SideBySide
+from .trackers.visits import Visits as Visits
+from .trackers.window import Window as Window
+from .wrappers.single import PredictiveState as PredictiveState
+from .wrappers.vector import VectorPredictiveState as VectorPredictiveState
+
+__version__: str

@@ -1,0 +1,1 @@
+"""Playing episodes in single, vector and parallel environments."""

@@ -1,0 +1,191 @@
+"""Fitting a codec to episodes or shards, by passes whose results join or add up."""
+
+import zlib
+from collections.abc import Iterable
+from functools import partial, reduce
+from operator import itemgetter
+from typing import NamedTuple
+
+import numpy as np
+
+from psr_gym import checks
+from psr_gym.data.episodes import Episodes
+from psr_gym.data.shards import Shards
+from psr_gym.data.symbols.alphabet import MAX_PROTOTYPES, Alphabet, RowTable, first_distinct
+from psr_gym.data.symbols.codec import OPENING_FIELDS, Codec
+from psr_gym.data.symbols.sequences import LONGEST_PIECE, OPENING, Sample, Sequences
+from psr_gym.data.symbols.signals import Signals
+from psr_gym.workers import Distributed, Local
+
+_MAX_EXACT_REWARDS = 24
+_REWARD_BINS = 8
+_SAMPLED_STEPS = 1_000_000
+_SAMPLED_ROWS = 100_000
+
+Tables = tuple[np.ndarray, ...]
+
+
+class _Read(NamedTuple):
+    """Episodes whose signals are numbered one by one, but not yet as outcomes."""
+
+    fields: np.ndarray
+    inputs: np.ndarray
+    rewards: np.ndarray
+
+
+def fit_codec(source: Episodes | Shards, signals: Signals) -> Codec:
+    return fit_encode(source, signals)[0]
+
+
+def fit_encode(source: Episodes | Shards, signals: Signals) -> tuple[Codec, Sequences]:
+    """A codec with every symbol, outcome and opening of the source, and the source encoded.
+
+    For shards, the cells of continuous observations and rewards come from a sample, and the
+    sequences are a `Sample`.
+    """
+    if not isinstance(signals, Signals):
+        raise ValueError(f"signals must be a psr_gym.Signals, not {signals!r:.60}")
+    parts: Distributed[Episodes] | Local[Episodes]
+    if isinstance(source, Shards):
+        blank, parts, share = source.blank, source.distributed(), _SAMPLED_ROWS / source.n_steps
+    elif isinstance(source, Episodes) and len(source):
+        blank, parts, share = source, Local(source), 1.0
+    else:
+        raise ValueError(f"expected Episodes with at least one step, not {source!r:.60}")
+
+    layout, components = blank.observation_layout, signals.components
+    if components is None:
+        components = [index for index in range(layout.width) if index not in signals.given]
+    samples = parts.map(partial(_sampled_values, share))
+    rows, rewards = (reduce(partial(np.append, axis=0), got) for got in zip(*samples, strict=True))
+    alphabet, contexts = (
+        Alphabet.of_cells(layout, chosen, rows) for chosen in (components, signals.given)
+    )
+    edges = _reward_edges(rewards) if signals.reward else np.zeros(0)
+    symbols = parts.map(partial(_symbols, alphabet, contexts, signals))
+    *keys, masks = _joined(symbols, "observations", "observations", "action masks")
+    alphabet.table, contexts.table = map(RowTable, keys)
+    known = (signals, alphabet, contexts, blank.action_layout, edges, masks)
+
+    # A codec with one placeholder in each of the other tables can already read the fields.
+    draft = Codec(*known, np.zeros((1, 4)), np.zeros((1, 2)), np.zeros((1, 3)), np.ones(1))
+    read = parts.then(partial(_read, draft))
+    outcomes, starts = _joined(read.map(_outcomes), "outcomes", "outcomes")
+    # Any position could be a start, so that a new start in a known place is recognised.
+    places = np.vstack([starts, outcomes[:, OPENING_FIELDS]]) * int(signals.reset)
+    openings = RowTable.distinct(places, "outcomes")
+    resets = np.column_stack([starts, openings.index(places[: len(starts)])])
+    tables = (*known, outcomes, openings.rows, resets)
+
+    checks.allocation("the table of actions and outcomes", draft.n_inputs, len(outcomes))
+    uncounted = Codec(*tables, np.ones(len(resets)))
+    encoded = read.then(partial(_encoded, uncounted))
+    counts, earned, reset_counts = reduce(_added, encoded.map(itemgetter(1)))
+    # A pair that never occurred pays what its outcome usually does.
+    usual = earned.sum(axis=0) / counts.sum(axis=0)
+    codec = Codec(*tables, reset_counts, counts, np.where(counts, earned / counts.clip(1), usual))
+    if isinstance(encoded, Local):
+        return codec, encoded.item[0]
+    return codec, _sample(encoded.then(itemgetter(0)), source.n_steps)
+
+
+def _sample(parts: Distributed[Sequences], n_steps: int) -> Sample:
+    drawn = list(parts.map(partial(_sampled_pieces, _SAMPLED_STEPS / n_steps)))
+    actions = np.concatenate([pieces.actions for pieces in drawn])
+    outcomes = np.concatenate([pieces.outcomes for pieces in drawn])
+    return Sample(actions, outcomes, drawn[0].n_actions, drawn[0].n_outcomes, parts, n_steps)
+
+
+def _sampled_values(share: float, episodes: Episodes) -> Tables:
+    """Rows and rewards. Values of which there are few are all kept, however rare."""
+    rows, rewards = episodes.observation_rows, episodes.rewards
+    rows = rows if episodes.missing is None else rows[episodes.observed]
+    if share >= 1:
+        return rows, rewards
+    rng = np.random.default_rng(0)
+
+    def thinned(values: np.ndarray, measurements: np.ndarray) -> np.ndarray:
+        kept = rng.random(len(values)) < share
+        if measurements.size:
+            kept[measurements.argmin(axis=0)] = kept[measurements.argmax(axis=0)] = True
+            first = first_distinct(measurements, MAX_PROTOTYPES + 1)
+            kept[first] |= len(first) <= MAX_PROTOTYPES
+        kept[:1] = True
+        return values[kept]
+
+    continuous = episodes.observation_layout.sizes == 0
+    return thinned(rows, rows[:, continuous]), thinned(rewards, rewards[:, None])
+
+
+def _reward_edges(rewards: np.ndarray) -> np.ndarray:
+    """A class per value if there are few. Otherwise bins by rank and by size, so that neither
+    the bulk nor the rare large rewards are lumped together."""
+    values = np.unique(rewards)
+    midpoints = (values[1:] + values[:-1]) / 2
+    if len(values) <= _MAX_EXACT_REWARDS:
+        return midpoints
+    by_rank = np.quantile(rewards, np.linspace(0, 1, _REWARD_BINS + 1)[1:-1])
+    by_size = np.linspace(values[0], values[-1], _REWARD_BINS // 2 + 1)[1:-1]
+    return np.unique(midpoints[midpoints[:-1].searchsorted(np.r_[by_rank, by_size])])
+
+
+def _symbols(
+    alphabet: Alphabet, contexts: Alphabet, signals: Signals, episodes: Episodes
+) -> Tables:
+    rows, observed, masks = episodes.observation_rows, episodes.observed, episodes.action_masks
+    if masks is None or not signals.action_mask:
+        masks = np.ones((1, episodes.action_layout.n), np.int8)
+    return (
+        alphabet.distinct(rows, observed),
+        contexts.distinct(rows, observed) if signals.given else np.zeros((1, 1), np.int64),
+        _distinct(masks, "action masks"),
+    )
+
+
+def _read(draft: Codec, episodes: Episodes) -> _Read:
+    return _Read(draft.episode_fields(episodes), draft.position_inputs(episodes), episodes.rewards)
+
+
+def _outcomes(read: _Read) -> Tables:
+    """The distinct outcomes, and the distinct symbols and masks of resets."""
+    stepped = read.inputs != OPENING
+    after, first = (read.fields.compress(chosen, axis=0) for chosen in (stepped, ~stepped))
+    return _distinct(after, "outcomes"), _distinct(first[:, OPENING_FIELDS], "outcomes")
+
+
+def _encoded(codec: Codec, read: _Read) -> tuple[Sequences, Tables]:
+    """The sequences, and their counts of pairs, sums of rewards and counts of resets."""
+    stepped, numbers = read.inputs != OPENING, codec.outcomes.index(read.fields)
+    resets = RowTable(codec.resets[:, :2]).index(read.fields[~stepped, OPENING_FIELDS])
+    numbers[~stepped] = codec.resets[resets, 2]
+    pairs = (read.inputs * np.int64(codec.n_outcomes) + numbers)[stepped]
+    counts, earned = (
+        np.bincount(pairs, weights, codec.counts.size).reshape(codec.counts.shape)
+        for weights in (None, read.rewards)
+    )
+    totals = counts, earned, np.bincount(resets, None, len(codec.resets))
+    return Sequences(read.inputs, numbers, codec.n_inputs, codec.n_outcomes), totals
+
+
+def _added(some: Tables, others: Tables) -> Tables:
+    return tuple(map(np.add, some, others))
+
+
+def _distinct(rows: np.ndarray, what: str) -> np.ndarray:
+    return RowTable.distinct(np.require(rows, requirements=["C", "W"]), what).rows
+
+
+def _joined(parts: Iterable[Tables], *names: str) -> Tables:
+    def join(some: Tables, others: Tables) -> Tables:
+        return tuple(map(_distinct, map(np.vstack, zip(some, others, strict=True)), names))
+
+    return reduce(join, parts)
+
+
+def _sampled_pieces(share: float, sequences: Sequences) -> Sequences:
+    if share >= 1:
+        return sequences
+    pieces = sequences.cut(LONGEST_PIECE)
+    # Seeded by the shard, or all shards of one shape would keep the same places, or none.
+    rng = np.random.default_rng(zlib.crc32(pieces.outcomes.data, zlib.crc32(pieces.actions.data)))
+    return pieces[rng.random(len(pieces)) < share]

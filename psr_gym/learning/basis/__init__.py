@@ -1,0 +1,1 @@
+"""Choosing the tests of a spectral learner."""

@@ -1,0 +1,177 @@
+"""Splitting an observation into parts that small models can track."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import replace
+from functools import reduce
+from typing import Any, Self
+
+import numpy as np
+from scipy.sparse.csgraph import connected_components
+from sklearn.base import BaseEstimator
+
+from psr_gym.data.episodes import Episodes
+from psr_gym.data.symbols.signals import Signals
+from psr_gym.learning.latent.likelihood import LikelihoodLearner
+
+MAX_PARTS = 3
+MAX_PART_SYMBOLS = 128
+_MAX_TRANSITIONS = 1 << 20
+_MAX_STEPS = 50_000
+_MAX_COLUMNS = 32
+_MAX_VALUES = 256
+_DEPTHS = 6
+_MIN_REPEATS = 0.2
+_NOISE, _STEADY = 0.95, 0.25
+_DEPENDENT = 0.01
+
+
+class PartsLearner(BaseEstimator):
+    """Learns a PSR of each part that `find_parts` gives, with `LikelihoodLearner`.
+
+    Args:
+        warm_start: Continue from the previous `fit`, for each part that is found again.
+
+    Attributes:
+        models_: A PSR per part. There are none if no part is smaller than the whole.
+    """
+
+    def __init__(self, warm_start: bool = False, random_state: Any = None) -> None:
+        self.warm_start = warm_start
+        self.random_state = random_state
+
+    def fit(self, episodes: Episodes, y: Any = None) -> Self:
+        earlier = getattr(self, "learners_", {}) if self.warm_start else {}
+        parts, self.learners_ = find_parts(episodes), {}
+        most = math.isqrt(_MAX_TRANSITIONS // episodes.action_layout.n)
+        for signals in parts:
+            fresh = LikelihoodLearner(
+                n_states=most, warm_start=True, signals=signals, random_state=self.random_state
+            )
+            data = episodes if signals.termination else _without_endings(episodes)
+            self.learners_[signals] = earlier.get(signals, fresh).fit(data)
+        self.models_ = [learner.model_ for learner in self.learners_.values()]
+        return self
+
+
+def find_parts(episodes: Episodes) -> list[Signals]:
+    """The parts of the observation that are worth a model each, the most predictable first.
+
+    The discrete components and the reward are the columns. One is *noise* if its own past and
+    the actions say nothing about it, and is left out. The others fall into groups that are
+    independent of each other. Where some of a group's columns follow almost surely from their
+    joint past and the actions, as walls do in a maze, they are the part: a model of them spends
+    no states on chance. Otherwise the whole group is. A part is left out if it is all of the
+    observation, unless it is sure where the reward is not, or if it takes too many values.
+    """
+    if not isinstance(episodes, Episodes) or not len(episodes):
+        raise ValueError(f"expected Episodes with at least one step, not {episodes!r:.60}")
+    table, reward = _Table(episodes), episodes.observation_layout.width
+    alone = {column: table.surprises([column])[0] for column in table.values}
+    informative = sorted(
+        (column for column in alone if alone[column] < _NOISE), key=alone.__getitem__
+    )
+    rows = episodes.observation_rows
+    n_varying = np.count_nonzero(rows.min(axis=0) != rows.max(axis=0))
+    parts = []
+    for group in table.groups(informative):
+        core = table.steady_core(group)
+        components, rewarded = sorted({*(core or group)} - {reward}), reward in (core or group)
+        smaller = len(components) < n_varying or (core and not rewarded and reward in alone)
+        if components and smaller and _joined(rows[:, components].T).max() < MAX_PART_SYMBOLS:
+            signals = Signals(reward=rewarded, termination=rewarded, action_mask=False)
+            parts.append(replace(signals, components=tuple(components)))
+    return parts[:MAX_PARTS]
+
+
+def _without_endings(episodes: Episodes) -> Episodes:
+    """The episodes less the steps that terminate them, or as they are if nothing else is left.
+
+    What ends an episode often lies outside a part, and so does what the last observation shows.
+    """
+    if (episodes.lengths == episodes.terminated).all():
+        return episodes
+    return episodes.beginnings(episodes.lengths - episodes.terminated)
+
+
+class _Table:
+    """The columns that vary, as small whole numbers at each position of the first episodes."""
+
+    def __init__(self, episodes: Episodes) -> None:
+        episodes = episodes[episodes.first_steps < _MAX_STEPS]
+        first, width = episodes.first_steps, episodes.observation_layout.width
+        self._actions = np.insert(episodes.action_indices, first, -1)[:_MAX_STEPS]
+        size = len(self._actions)
+        self._resets = np.repeat(episodes.first_positions, episodes.lengths + 1)[:size]
+        self._steps = np.flatnonzero((self._actions >= 0) & episodes.observed[:size])
+        endings = np.insert(episodes.terminal_steps, first, False)
+        self._steps = self._steps[~endings[self._steps]]
+
+        self.values: dict[int, np.ndarray] = {}
+        rewards = np.insert(episodes.rewards, first, 0)
+        for column in (width, *np.flatnonzero(episodes.observation_layout.sizes).tolist()):
+            raw = rewards if column == width else episodes.observation_rows[:, column]
+            if 1 < len(np.unique(raw[self._steps])) <= _MAX_VALUES:
+                self.values[column] = _numbered(raw[:size])
+            if len(self.values) == _MAX_COLUMNS:
+                break
+
+    def surprises(self, columns: list[int]) -> np.ndarray:
+        """For each column, how often it differs after two like pasts, relative to chance.
+
+        A past is the latest 1, 2, 4, ... actions and values of these columns. Each column is
+        judged by the length that suits it best, among those at which pasts still recur.
+        """
+        seen = _joined(self.values[column] for column in columns)
+        pasts = _paired(np.roll(seen, 1) * (self._actions >= 0), self._actions + 1)
+        least = np.ones(len(columns))
+        for power in range(_DEPTHS):
+            order = self._steps[np.argsort(pasts[self._steps], kind="stable")]
+            alike = np.flatnonzero(np.diff(pasts[order]) == 0)
+            if len(alike) < _MIN_REPEATS * len(order):
+                break
+            for at, column in enumerate(columns):
+                values = self.values[column][order]
+                shares = np.bincount(values[alike]) / len(alike)
+                by_chance = len(alike) * (1 - shares @ shares)
+                differing = np.count_nonzero(values[alike] != values[alike + 1])
+                # An upper bound, so that a few lucky repeats do not pass for a rule.
+                bound = differing + 3 * np.sqrt(differing + 1)
+                least[at] = min(least[at], bound / max(by_chance, 1))
+            earlier = np.maximum(np.arange(len(pasts)) - 2**power, self._resets)
+            pasts = _paired(pasts, pasts[earlier])
+        return least
+
+    def steady_core(self, columns: list[int]) -> list[int]:
+        """What remains once the most surprising column is dropped until none surprises much."""
+        core = list(columns)
+        while core and (surprises := self.surprises(core)).max() > _STEADY:
+            del core[surprises.argmax()]
+        return core
+
+    def groups(self, columns: list[int]) -> list[list[int]]:
+        """The columns, linked wherever two depend on each other (by Cramér's V)."""
+        linked = np.eye(len(columns), dtype=bool)
+        values = [_numbered(self.values[column][self._steps]) for column in columns]
+        for one, other in zip(*np.triu_indices(len(columns), 1), strict=True):
+            joint = np.zeros((values[one].max() + 1, values[other].max() + 1))
+            np.add.at(joint, (values[one], values[other]), 1)
+            strength = (joint**2 / np.outer(joint.sum(axis=1), joint.sum(axis=0))).sum() - 1
+            by_chance = 3 * joint.size / len(self._steps)
+            linked[one, other] = strength > by_chance + _DEPENDENT * (min(joint.shape) - 1)
+        n_groups, labels = connected_components(linked, directed=False)
+        return [np.array(columns)[labels == label].tolist() for label in range(n_groups)]
+
+
+def _numbered(values: np.ndarray) -> np.ndarray:
+    return np.unique(values, return_inverse=True)[1]
+
+
+def _joined(columns: Iterable[np.ndarray]) -> np.ndarray:
+    """A number for each distinct row."""
+    return reduce(_paired, map(_numbered, columns))
+
+
+def _paired(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """A number for each distinct pair."""
+    return _numbered(first * (second.max() + 1) + second)

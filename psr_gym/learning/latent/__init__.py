@@ -1,0 +1,1 @@
+"""Fitting an input-output HMM by Baum-Welch, with a split-merge search for its states."""

@@ -1,0 +1,204 @@
+"""Expected counts over latent states, and the smoothed factors that they imply."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from psr_gym import checks
+from psr_gym.data.symbols.codec import OPENING_FIELDS, Codec
+from psr_gym.data.symbols.sequences import MIDWAY, UNKNOWN_OPENING
+from psr_gym.learning.latent.forward_backward import Factors
+from psr_gym.model.operators import Operators
+from psr_gym.model.psr import PSR
+
+_FLOOR = np.float32(1e-9)
+_SHARING = np.array([0.3, 3, 30, 300, 3e4], np.float32)
+SHARED, SEPARATE = float(_SHARING[-1]), float(_SHARING[0])
+
+
+class Prior(NamedTuple):
+    """How counts become probabilities.
+
+    Attributes:
+        strength: LatentCounts spread over each distribution. They keep every path open to EM.
+        discount: Taken from every count, which prunes the stray ones.
+        sharing: LatentCounts of the emissions shared by all actions that are added to each action's
+            own. None chooses them by leave-one-out likelihood.
+    """
+
+    strength: float = 1.0
+    discount: float = 0.0
+    sharing: float | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class LatentCounts:
+    """A model in training. Splitting and merging states are linear maps of these arrays.
+
+    Attributes:
+        transitions, emissions, starts: As in `Factors`.
+        symbols: For each state, in rising order, the one observation symbol that it emits.
+            None if every state may emit every symbol.
+    """
+
+    codec: Codec
+    transitions: np.ndarray
+    emissions: np.ndarray
+    starts: np.ndarray
+    symbols: np.ndarray | None
+    prior: Prior = Prior()  # noqa: RUF009
+
+    @classmethod
+    def zeros(cls, codec: Codec, n_states: int, symbols: np.ndarray | None) -> Self:
+        checks.allocation("the model", codec.n_inputs, n_states + codec.n_outcomes, n_states)
+        transitions = np.zeros((codec.n_inputs, n_states, n_states), np.float32)
+        emissions = np.zeros((codec.n_inputs, codec.n_outcomes, n_states), np.float32)
+        starts = np.zeros((len(codec.openings) + 2, n_states), np.float32)
+        return cls(codec, transitions, emissions, starts, symbols)
+
+    @property
+    def n_states(self) -> int:
+        return self.starts.shape[1]
+
+    @cached_property
+    def occupancy(self) -> np.ndarray:
+        """The expected number of visits to each state."""
+        return self.emissions.sum(axis=(0, 1)) + self.starts.sum(axis=0) + np.float32(1e-3)
+
+    @cached_property
+    def blocks(self) -> np.ndarray:
+        if self.symbols is None:
+            return np.tile([0, self.n_states], (self.codec.n_outcomes, 1))
+        return self.symbols.searchsorted(self.codec.symbols[:, None] + [0, 1])
+
+    @property
+    def _can_emit(self) -> np.ndarray:
+        """(outcomes, states): whether the state is in the outcome's block."""
+        states = np.arange(self.n_states)
+        return (self.blocks[:, :1] <= states) & (states < self.blocks[:, 1:])
+
+    @cached_property
+    def factors(self) -> Factors:
+        usual = _normalised(self.occupancy + 0.1, 0)
+        arrivals = self.emissions.sum(axis=1, keepdims=True) + self.occupancy / 100 + 0.1
+        # Where an action was rarely tried, it leads where it usually does, or where others did.
+        departures = self._smoothed(self.transitions.sum(axis=0), usual, 1)
+        expected = (_normalised(arrivals, 2) + departures) / 2
+        transitions = self._smoothed(self.transitions, expected, 2)
+
+        pooled = self.emissions.sum(axis=0)
+        frequencies = _normalised((pooled.sum(axis=1, keepdims=True) + 0.5) * self._can_emit, 0)
+        shared = self._smoothed(pooled, frequencies, 0)
+        sharing = self.prior.sharing or self._sharing(shared)
+        emissions = _normalised(self.emissions + sharing * shared, 1)
+
+        starts = self.starts.copy()
+        initial = self._smoothed(starts[:MIDWAY].sum(axis=0), usual, 0)
+        priors = _normalised(self._resemblance(shared) * initial, 1)
+        starts[:UNKNOWN_OPENING] = self._smoothed(starts[:UNKNOWN_OPENING], priors, 1)
+        starts[UNKNOWN_OPENING], starts[MIDWAY] = initial, usual
+        return Factors(transitions, emissions, starts, self.blocks)
+
+    def _smoothed(self, counts: np.ndarray, mean: np.ndarray, axis: int) -> np.ndarray:
+        strength, discount, _ = self.prior
+        kept = np.maximum(counts - discount, 0) if discount else counts
+        totals = kept.sum(axis, keepdims=True)
+        # The floor keeps float32 products clear of underflow, however much data there is.
+        added = strength + 1e-6 * totals
+        return (kept + added * mean) / (totals + added)
+
+    def _sharing(self, shared: np.ndarray) -> np.float32:
+        if len(self.emissions) == 1:
+            return _SHARING[-1]
+        actions, outcomes, states = np.nonzero(self.emissions > 0.05)
+        counts = self.emissions[actions, outcomes, states]
+        left_out = np.minimum(counts, 1)
+        totals = self.emissions.sum(axis=1)[actions, states]
+        strengths = _SHARING[:, None]
+        odds = counts - left_out + strengths * shared[outcomes, states]
+        return _SHARING[
+            np.argmax(np.log(odds.clip(1e-30) / (totals - left_out + strengths)) @ counts)
+        ]
+
+    def _resemblance(self, emissions: np.ndarray) -> np.ndarray:
+        """(openings, states): how well each state would explain what each opening shows."""
+        codec = self.codec
+        if not codec.signals.reset:
+            return np.ones((1, self.n_states), np.float32)
+        if self.symbols is not None:
+            return (codec.openings.rows[:, :1] == self.symbols) + _FLOOR**2
+        resemblance = np.full((len(codec.openings), self.n_states), _FLOOR)
+        np.add.at(
+            resemblance, codec.openings.index(codec.outcomes.rows[:, OPENING_FIELDS]), emissions
+        )
+        return resemblance
+
+    def split(self, chosen: np.ndarray, rng: np.random.Generator, keep: float) -> Self:
+        """Make two copies of each chosen state. Transitions keep to the same copy with
+        probability `keep`, so the copies can carry one bit of memory over many steps."""
+        parents = np.repeat(np.arange(self.n_states), 1 + chosen)
+        side = np.where(chosen[parents], np.where(np.diff(parents, prepend=-1), 1, -1), 0)
+        share, side = np.where(side, 0.5, 1).astype(np.float32), side.astype(np.float32)
+
+        def tilted(counts: np.ndarray) -> np.ndarray:
+            tilt = rng.random(counts.shape, np.float32) - 0.5
+            return counts[..., parents] * share * (1 + tilt[..., parents] * side)
+
+        stickiness = 1 + (2 * keep - 1) * np.outer(side, side)
+        return replace(
+            self,
+            transitions=tilted(self.transitions[:, parents]) * (stickiness * share[:, None]),
+            emissions=tilted(self.emissions),
+            starts=tilted(self.starts),
+            symbols=None if self.symbols is None else self.symbols[parents],
+        )
+
+    def merge(self, into: np.ndarray) -> Self:
+        """Merge each state into the one given for it."""
+        order = np.argsort(into, kind="stable")
+        kept, first = np.unique(into[order], return_index=True)
+
+        def summed(counts: np.ndarray, axis: int = -1) -> np.ndarray:
+            return np.add.reduceat(counts.take(order, axis), first, axis)
+
+        return replace(
+            self,
+            transitions=summed(summed(self.transitions, 1)),
+            emissions=summed(self.emissions),
+            starts=summed(self.starts),
+            symbols=None if self.symbols is None else self.symbols[kept],
+        )
+
+    def plus(self, other: Self, scale: float = 1.0) -> Self:
+        """The sum of two sets of counts over the same states, times `scale`."""
+        return replace(
+            self,
+            transitions=(self.transitions + other.transitions) * scale,
+            emissions=(self.emissions + other.emissions) * scale,
+            starts=(self.starts + other.starts) * scale,
+        )
+
+    def with_prior(self, prior: Prior) -> Self:
+        return replace(self, prior=prior)
+
+    def model(self) -> PSR:
+        """The PSR whose state is the belief over the latent states."""
+        transitions, emissions, starts = (
+            _normalised(array.astype(float), axis)
+            for array, axis in zip(self.factors[:3], (2, 1, 1), strict=True)
+        )
+        return PSR(
+            self.codec,
+            Operators.factored(transitions, emissions[:, self._can_emit], *self.blocks.T),
+            normalizer=np.ones(self.n_states),
+            initial_state=starts[UNKNOWN_OPENING],
+            opening_states=starts[:UNKNOWN_OPENING],
+            resting_state=starts[MIDWAY],
+            state_bounds=np.array([np.zeros(self.n_states), np.ones(self.n_states)]),
+        )
+
+
+def _normalised(weights: np.ndarray, axis: int) -> np.ndarray:
+    return weights / weights.sum(axis, keepdims=True).clip(1e-30)

@@ -1,0 +1,135 @@
+"""The E-step over shards of sequences, whose statistics add up."""
+
+import math
+from collections.abc import Callable, Iterable
+from copy import copy
+from dataclasses import replace
+from functools import partial, reduce
+from typing import NamedTuple, Self, TypeVar
+
+import numpy as np
+
+from psr_gym.data.symbols.sequences import LONGEST_PIECE, Sample, Sequences
+from psr_gym.learning.latent.counts import LatentCounts
+from psr_gym.learning.latent.forward_backward import Factors, expect, merge_losses
+from psr_gym.workers import Distributed, on_threads
+
+_SHARD_STEPS = 500_000
+_SINGLE_RUN_STEPS = 2_000
+
+Result = TypeVar("Result")
+
+
+class Run(NamedTuple):
+    """Consecutive sequences, as the kernels take them."""
+
+    actions: np.ndarray
+    outcomes: np.ndarray
+    bounds: np.ndarray
+
+
+class Statistics(NamedTuple):
+    log_likelihood: float
+    likely_states: float
+    counts: Factors
+
+
+class Corpus:
+    """Sequences prepared for many passes.
+
+    The shards depend on the data alone and add up in order, so the result is the same for any
+    number of workers. A corpus of up to a million steps in memory is passed over too quickly for
+    joblib, and stays on this process's threads.
+
+    Attributes:
+        work: A running estimate of the arithmetic done, in units of about a nanosecond.
+    """
+
+    def __init__(self, sequences: Sequences) -> None:
+        self.sequences, self.work = sequences.cut(LONGEST_PIECE), 0.0
+        self.n_steps = sequences.n_steps
+        self._shards: list[list[Run]] | Distributed[list[Run]]
+        if isinstance(sequences, Sample):
+            self.n_steps, self._shards = sequences.total_steps, sequences.shards.then(_runs)
+            return
+        self._shards = [[run] for run in _runs(self.sequences)]
+        if len(self._shards) > 2:
+            self._shards = Distributed(partial(list, shard) for shard in self._shards)
+
+    def fresh(self) -> Self:
+        """The same data, with a count of work of its own."""
+        other = copy(self)
+        other.work = 0.0
+        return other
+
+    def expectation(self, model: LatentCounts) -> tuple[LatentCounts, float]:
+        """The expected counts under a model, and its mean log-likelihood."""
+        total = self._pass(model, counting=True)
+        transitions, emissions, starts, _ = total.counts
+        transitions *= model.factors.transitions
+        counts = replace(model, transitions=transitions, emissions=emissions, starts=starts)
+        self.work += 1e5 + 8 * (transitions.size + 2 * emissions.size)
+        return counts, total.log_likelihood / self.n_steps
+
+    def score(self, model: LatentCounts) -> float:
+        return self._pass(model, counting=False).log_likelihood / self.n_steps
+
+    def merge_losses(self, model: LatentCounts) -> np.ndarray:
+        """The log-likelihood lost by merging each pair of states."""
+        factors, occupancy = model.factors, model.occupancy
+        losses = reduce(np.add, self._map(partial(_merge_losses, factors, occupancy)))
+        self.work += self.n_steps * 10 * self._width(model)
+        return losses + np.transpose(losses)
+
+    def _pass(self, model: LatentCounts, counting: bool) -> Statistics:
+        total = reduce(_add, self._map(partial(_statistics, model.factors, counting)))
+        width = self._width(model)
+        self.work += (1 + counting) * (
+            self.n_steps * (20 + width / 2) + total.likely_states * (5 + width / 12)
+        )
+        return total
+
+    def _map(self, function: Callable[[list[Run]], Result]) -> Iterable[Result]:
+        if isinstance(self._shards, Distributed):
+            return self._shards.map(function)
+        return on_threads(function, self._shards)
+
+    @staticmethod
+    def _width(model: LatentCounts) -> float:
+        """The mean number of states that can emit a step's outcome."""
+        widths = np.diff(model.blocks)[:, 0]
+        return float(np.average(widths, weights=model.codec.counts.sum(axis=0)))
+
+
+def _runs(sequences: Sequences) -> list[Run]:
+    """Runs short enough for counts in float32, in an even number for the sake of two cores."""
+    n_steps = sequences.n_steps
+    n_runs = 2 * math.ceil(n_steps / _SHARD_STEPS / 2) if n_steps > _SINGLE_RUN_STEPS else 1
+    return [
+        Run(run.actions, run.outcomes, np.r_[run.starts, len(run.actions)])
+        for run in sequences.cut(LONGEST_PIECE).runs(n_runs)
+    ]
+
+
+def _statistics(factors: Factors, counting: bool, shard: list[Run]) -> Statistics:
+    def of(run: Run) -> Statistics:
+        shapes = (array.shape if counting else (0,) * array.ndim for array in factors[:3])
+        transitions, emissions, starts = (np.zeros(shape, np.float32) for shape in shapes)
+        counts = Factors(transitions, emissions, starts, factors.blocks)
+        return Statistics(*expect(factors, *run, counts, counting), counts)
+
+    return reduce(_add, map(of, shard))
+
+
+def _add(total: Statistics, part: Statistics) -> Statistics:
+    for counts, more in zip(total.counts[:3], part.counts[:3], strict=True):
+        counts += more
+    return Statistics(
+        total.log_likelihood + part.log_likelihood,
+        total.likely_states + part.likely_states,
+        total.counts,
+    )
+
+
+def _merge_losses(factors: Factors, occupancy: np.ndarray, shard: list[Run]) -> np.ndarray:
+    return reduce(np.add, (merge_losses(factors, *run, occupancy) for run in shard))

@@ -1,0 +1,147 @@
+"""Maximum likelihood over non-negative factored operators."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from psr_gym import checks, workers
+from psr_gym.data.symbols.codec import Codec
+from psr_gym.data.symbols.sequences import Sample, Sequences
+from psr_gym.data.symbols.signals import Signals
+from psr_gym.learning.base import Learner
+from psr_gym.learning.latent import starts
+from psr_gym.learning.latent.counts import SEPARATE, SHARED, LatentCounts, Prior
+from psr_gym.learning.latent.expectation import Corpus
+from psr_gym.learning.latent.search import Candidate, Search
+from psr_gym.model.psr import PSR
+
+MAX_STATES = 8_192
+_MOST_UNBLOCKED_SYMBOLS = 128
+_MOST_UNBLOCKED_STATES = 640
+_MOST_EXTRA_STATES = 2_048  # In a block model, beyond one for each symbol.
+_WORK_PER_STEP = 2e5
+_BONUS_STEPS = 5_000  # So that little data still gets a search.
+_WARM_ITERATIONS = 6
+_SEARCH_STEPS = 250_000
+_SCATTERED_STATES = 32
+
+
+class LikelihoodLearner(Learner):
+    """Trains a transition matrix per action and an emission per state by EM.
+
+    It finds the number of states by splitting them all in two and merging back those that
+    predict alike, which also escapes most local optima. Held-out data picks among several
+    starts, stops each run and sets the smoothing. The final model then sees all the data.
+    With more than 128 observation symbols, each symbol has a block of states to itself.
+
+    Args:
+        n_states: The most states that the model may have. A block model keeps at least one for
+            each symbol. None leaves it to the data.
+        effort: Scales the budget of arithmetic, which also grows with the data.
+        warm_start: Continue from the model of the previous `fit`, also on new data.
+        signals: What to model; by default everything.
+
+    Attributes:
+        model_: The `PSR`, whose state is a belief over the latent states.
+    """
+
+    counts_: LatentCounts
+
+    def __init__(
+        self,
+        n_states: int | None = None,
+        effort: float = 1.0,
+        warm_start: bool = False,
+        signals: Signals | None = None,
+        random_state: Any = None,
+    ) -> None:
+        self.n_states = n_states
+        self.effort = effort
+        self.warm_start = warm_start
+        self.signals = signals
+        self.random_state = random_state
+
+    def fit_sequences(self, sequences: Sequences, codec: Codec) -> PSR:
+        return self.refit(self.select(*sequences.split(), codec), sequences)
+
+    def select(self, training: Sequences, held_out: Sequences, codec: Codec) -> LatentCounts:
+        """The model of `training` that suits `held_out` best."""
+        rng = np.random.default_rng(self.random_state)
+        blocked = is_blocked(codec)
+        most = len(codec.alphabet) + _MOST_EXTRA_STATES if blocked else _MOST_UNBLOCKED_STATES
+        if self.n_states is not None:
+            most = checks.whole_number("n_states", self.n_states, high=MAX_STATES)
+        corpus = Corpus(training.sample(_SEARCH_STEPS))
+        effort = checks.real_number("effort", self.effort)
+        budget = effort * _WORK_PER_STEP * (corpus.n_steps + _BONUS_STEPS)
+        search = Search(corpus, Corpus(held_out.sample(_SEARCH_STEPS // 4)), budget, most, rng)
+
+        earlier = None
+        if self.warm_start and hasattr(self, "counts_"):
+            earlier = starts.carried_over(self.counts_, codec)
+        if earlier is None or (earlier.symbols is not None) != blocked:
+            start = _best_start(search, codec, blocked)
+        else:
+            start = search.climb(earlier, _WARM_ITERATIONS, keep_last=True)
+        # A warm start continues from before the refit, so that held-out data stays unseen.
+        self.counts_ = search.polish(search.grow(start)).counts
+        return self.counts_
+
+    def refit(self, counts: LatentCounts, sequences: Sequences) -> PSR:
+        """The selected model after it has seen all the sequences."""
+        n_steps = sequences.total_steps if isinstance(sequences, Sample) else sequences.n_steps
+        if n_steps > _SEARCH_STEPS:
+            counts, _ = Corpus(sequences).expectation(counts)
+        else:
+            # Another pass over the training part would undo the early stop.
+            training, held_out = sequences.split()
+            if held_out is not training:
+                counts = counts.plus(Corpus(held_out).expectation(counts)[0])
+        return replace(counts.model(), smoothing=min(0.5 / n_steps, 1e-3))
+
+
+def is_blocked(codec: Codec) -> bool:
+    """Whether each observation symbol gets a block of states to itself."""
+    return len(codec.alphabet) > _MOST_UNBLOCKED_SYMBOLS
+
+
+def _best_start(search: Search, codec: Codec, blocked: bool) -> Candidate:
+    sharp = starts.chain(search.training.sequences, codec, blocked)
+    if blocked:
+        return search.judge(sharp)
+    size = int(np.clip(np.sqrt(search.training.n_steps) / 5, 4, _SCATTERED_STATES))
+    size = min(size, search.max_states)
+    climbs = [partial(_from_chain, sharp, size)] if sharp.n_states <= search.max_states else []
+    climbs += [
+        partial(_from_scatter, codec, size, sharing)
+        for sharing in (SHARED, SEPARATE)[: codec.n_inputs]
+    ]
+    # Through an integer, because a generator made from a RandomState cannot spawn.
+    rngs = np.random.default_rng(search.rng.integers(2**63)).spawn(len(climbs))
+    tasks = [partial(_restart, search, *pair) for pair in zip(climbs, rngs, strict=True)]
+    rivals, work = zip(*workers.run(tasks), strict=True)
+    search.training.work += sum(work)
+    return search.shrink(search.best(*rivals))
+
+
+def _restart(
+    search: Search, climb: Callable[[Search], Candidate], rng: np.random.Generator
+) -> tuple[Candidate, float]:
+    """One start's best model, and its work. Neither depends on the other starts."""
+    own = replace(
+        search, training=search.training.fresh(), held_out=search.held_out.fresh(), rng=rng
+    )
+    return climb(own), own.work
+
+
+def _from_chain(sharp: LatentCounts, size: int, search: Search) -> Candidate:
+    chains = search.best(search.judge(sharp), search.nudge(starts.blurred(sharp)))
+    return search.grow(chains, until=size)
+
+
+def _from_scatter(codec: Codec, size: int, sharing: float, search: Search) -> Candidate:
+    settled = search.climb(starts.scattered(codec, size, sharing, search.rng))
+    return search.climb(settled.counts.with_prior(Prior()))

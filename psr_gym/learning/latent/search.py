@@ -1,0 +1,170 @@
+"""The search for latent states: EM, with splits and merges that held-out data judges."""
+
+from dataclasses import dataclass, replace
+from itertools import cycle
+from typing import NamedTuple
+
+import numpy as np
+
+from psr_gym.learning.latent.counts import LatentCounts, Prior
+from psr_gym.learning.latent.expectation import Corpus
+
+_MOMENTUM = np.float32(0.8)
+_MIN_VISITS_TO_SPLIT = 10
+_PATIENCE = 10
+_NATS_PER_STATE = 0.2
+_KEEP_PROBABILITIES = (0.9, 0.99, 0.7)
+_BUDGET_AFTER_FAILURES = (1, 1, 0.4, 0.3, 0.2, 0)
+_MERGE_PENALTIES = (2, 2, 4, 8, 16, 32)
+_MIN_ITERATIONS, _MAX_ITERATIONS = 12, 150
+_FINAL_PRIORS = (Prior(1.0, 0.3), Prior(0.1, 0.3), Prior(0.1, 1.0), Prior(0.01, 0.3))
+_CAUTIOUS_PRIORS = (Prior(3.0), Prior(10.0), Prior(30.0))
+
+
+class Candidate(NamedTuple):
+    counts: LatentCounts
+    score: float
+
+
+@dataclass
+class Search:
+    """Improves models on `training` until `held_out` stops gaining or the budget is spent.
+
+    Attributes:
+        budget: In the units of `Corpus.work`.
+        max_states: The most states that a split may lead to.
+    """
+
+    training: Corpus
+    held_out: Corpus
+    budget: float
+    max_states: int
+    rng: np.random.Generator
+
+    @property
+    def work(self) -> float:
+        return self.training.work + self.held_out.work
+
+    def judge(self, counts: LatentCounts) -> Candidate:
+        return Candidate(counts, self.held_out.score(counts))
+
+    def merit(self, candidate: Candidate) -> float:
+        """Each state must earn a little, so that ties go to the smaller model."""
+        return candidate.score - _NATS_PER_STATE * candidate.counts.n_states / self.held_out.n_steps
+
+    def best(self, *candidates: Candidate) -> Candidate:
+        return max(candidates, key=self.merit)
+
+    def nudge(self, counts: LatentCounts) -> Candidate:
+        """Half a step of EM. On little data, a whole one can already overfit a good start."""
+        return self.judge(counts.plus(self.training.expectation(counts)[0], 0.5))
+
+    def climb(
+        self, counts: LatentCounts, iterations: int = _MAX_ITERATIONS, keep_last: bool = False
+    ) -> Candidate:
+        """EM with momentum. Returns the iterate that held-out data liked best, or the last."""
+        began, gained_at = self.work, 0
+        best = previous = None
+        record = likelihood = -np.inf
+        for iteration in range(iterations):
+            expected, reached = self.training.expectation(counts)
+            counts = expected
+            if previous is not None and reached > likelihood - 1e-3 and iteration < iterations - 1:
+                counts = _extrapolated(expected, previous)
+            previous, likelihood = expected, reached
+            current = self.judge(counts)
+            best = current if best is None or keep_last else self.best(best, current)
+            if current.score > record + 1 / self.held_out.n_steps:
+                record, gained_at = current.score, iteration
+            # Cheap iterations are worth waiting out a plateau for; dear ones are not.
+            share = 1 / 150 if iteration - gained_at >= _PATIENCE else 1 / 25
+            if self.work - began > share * self.budget and iteration + 1 >= _MIN_ITERATIONS:
+                break
+        assert best is not None
+        return best
+
+    def grow(self, start: Candidate, until: int | None = None) -> Candidate:
+        """Split and merge in rounds, until several in a row gain nothing, or the model has `until`
+        states."""
+        best = current = start
+        failures, keeps = 0, cycle(_KEEP_PROBABILITIES)
+        while self.work < self.budget * _BUDGET_AFTER_FAILURES[failures]:
+            if until is not None and current.counts.n_states >= until:
+                break
+            doubled = self.climb(self._split(current.counts, next(keeps)), keep_last=True)
+            current = self.shrink(doubled)
+            gained = self.merit(current) > self.merit(best) + 2 / self.held_out.n_steps
+            failures = 0 if gained else failures + 1
+            best = self.best(best, current)
+            if current.score < best.score - 20 / self.held_out.n_steps:
+                current = best
+        return best
+
+    def shrink(self, candidate: Candidate) -> Candidate:
+        """Merge the states that differ little, and then ever more while held-out data gains."""
+        original, costs = candidate, self._merge_costs(candidate.counts)
+        for stage, penalty in enumerate(_MERGE_PENALTIES):
+            into = _pairing(costs, penalty)
+            kept = np.unique(into)
+            if len(kept) == len(into):
+                continue
+            smaller = self.climb(candidate.counts.merge(into), 3)
+            if penalty > _MERGE_PENALTIES[0] and self.merit(smaller) < self.merit(candidate):
+                break
+            # Later merges touch few states, so the costs of the rest still hold.
+            candidate = smaller
+            costs = costs[np.ix_(kept, kept)] if stage else self._merge_costs(smaller.counts)
+        return self.best(candidate, original)
+
+    def polish(self, candidate: Candidate) -> Candidate:
+        """Move to a sharper or a more cautious prior, for as long as held-out data gains."""
+        for priors in _FINAL_PRIORS, _CAUTIOUS_PRIORS:
+            before = candidate
+            for prior in priors:
+                counts = candidate.counts.with_prior(prior)
+                trial = self.best(self.judge(counts), self.climb(counts, 8))
+                if trial.score <= candidate.score:
+                    break
+                candidate = trial
+            if candidate is not before:
+                break
+        return candidate
+
+    def _split(self, counts: LatentCounts, keep: float) -> LatentCounts:
+        busiest = np.argsort(-counts.occupancy)[: max(self.max_states - counts.n_states, 0)]
+        chosen = np.zeros(counts.n_states, bool)
+        chosen[busiest] = counts.occupancy[busiest] >= _MIN_VISITS_TO_SPLIT
+        return counts.split(chosen, self.rng, keep)
+
+    def _merge_costs(self, counts: LatentCounts) -> np.ndarray:
+        """For each pair of states, the nats lost for each parameter that merging them saves."""
+        used = (counts.transitions > 1).sum(axis=(0, 2)) + (counts.emissions.sum(0) > 1).sum(0)
+        costs = self.training.merge_losses(counts) / (1 + np.minimum.outer(used, used))
+        if counts.symbols is not None:
+            costs[counts.symbols[:, None] != counts.symbols] = np.inf
+        return costs
+
+
+def _pairing(costs: np.ndarray, penalty: float) -> np.ndarray:
+    """For each state, the one to merge it into: disjoint pairs below `penalty`, cheapest first."""
+    cheap = np.triu(costs < penalty, k=1)
+    pairs = np.argwhere(cheap)[np.argsort(costs[cheap], kind="stable")]
+    into, taken = np.arange(len(costs)), set()
+    for one, other in pairs.tolist():
+        if one not in taken and other not in taken:
+            taken |= {one, other}
+            into[other] = one
+    return into
+
+
+def _extrapolated(counts: LatentCounts, previous: LatentCounts) -> LatentCounts:
+    """Carry each count on in the direction that it moved, which about halves EM's iterations."""
+
+    def further(now: np.ndarray, before: np.ndarray) -> np.ndarray:
+        return now * (1 - _MOMENTUM + _MOMENTUM * np.minimum((now + 1e-3) / (before + 1e-3), 2))
+
+    return replace(
+        counts,
+        transitions=further(counts.transitions, previous.transitions),
+        emissions=further(counts.emissions, previous.emissions),
+    )

@@ -1,0 +1,1 @@
+"""Learning from the system dynamics matrix."""

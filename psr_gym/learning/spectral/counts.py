@@ -1,0 +1,134 @@
+"""How often each test was tried, and succeeded, after each history."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial, reduce
+from operator import add
+from typing import Self
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from psr_gym import checks, workers
+from psr_gym.data.symbols.sequences import Sample, Sequences
+from psr_gym.learning.spectral.strings import Strings
+from psr_gym.learning.spectral.tallying import tally
+from psr_gym.model.psr import PSR
+
+MAX_ROWS = 50_000_000
+_SHARD = 1 << 19
+_ENDLESS_SAMPLES = 1e14
+
+
+@dataclass(frozen=True, eq=False)
+class Basis:
+    """The rows and columns of a system dynamics matrix.
+
+    Attributes:
+        windows: Whether a history may begin anywhere, or only with the reset.
+    """
+
+    histories: Strings
+    tests: Strings
+    windows: bool
+
+    def __post_init__(self) -> None:
+        checks.whole_number("histories times symbols", self.n_rows, high=MAX_ROWS)
+        checks.allocation("the system dynamics matrix", len(self.histories), len(self.tests), 8)
+
+    @property
+    def n_rows(self) -> int:
+        return len(self.histories) * (1 + len(self.histories.symbols))
+
+
+@dataclass(frozen=True, eq=False)
+class Counts:
+    """The sufficient statistics of spectral learning. Those of two shards add.
+
+    Attributes:
+        table: Row h is history h, and row `(1 + s) * len(histories) + h` is its *extension* by
+            symbol s. The columns count what came next: first each test, then each of
+            `tests.trials`.
+    """
+
+    basis: Basis
+    table: csr_array
+
+    @classmethod
+    def of(cls, sequences: Sequences, basis: Basis) -> Self:
+        if isinstance(sequences, Sample):
+            return cls(basis, reduce(add, sequences.shards.map(partial(_table, basis))))
+        return cls(basis, reduce(add, workers.run(_tallies(basis, sequences))))
+
+    @classmethod
+    def expected(cls, model: PSR, basis: Basis) -> Self:
+        """The counts that endless data from a known model would give: its exact matrix."""
+        tests, operators = basis.tests, model.operators.to_dense()
+        checks.allocation("the exact matrix", basis.n_rows, 2 * len(tests))
+        states = _history_states(model, basis)
+        openings = np.zeros((tests.symbols.n_openings, *states.shape))
+        openings[:, 0] = _opening_states(model)
+        stepped = (states @ operators).reshape(-1, *states.shape)
+        rows = np.concatenate([states[None], stepped, openings]).reshape(basis.n_rows, -1)
+
+        members = tests.trials[0][1:]
+        any_outcome = model.readout.sum(axis=2)[tests.symbols.actions(tests.last[members])]
+        trials = _prepend(model, tests, tests.parents[members], any_outcome)
+        columns = np.vstack([_test_vectors(model, tests), np.zeros(model.rank), trials])
+        return cls(basis, csr_array(_ENDLESS_SAMPLES * (rows @ columns.T).clip(0)))
+
+    def __add__(self, other: Self) -> Self:
+        return replace(self, table=self.table + other.table)
+
+
+def _tallies(basis: Basis, sequences: Sequences) -> list[Callable[[], csr_array]]:
+    """A task for each stretch of the text. They overlap, so that no string is lost."""
+    text = basis.tests.symbols.text(sequences)
+    span = _SHARD + len(basis.histories.levels) + 1 + len(basis.tests.levels)
+    parts = (_SHARD, basis.histories, basis.tests, basis.windows)
+    return [partial(tally, text[at : at + span], *parts) for at in range(0, len(text), _SHARD)]
+
+
+def _table(basis: Basis, sequences: Sequences) -> csr_array:
+    return reduce(add, (task() for task in _tallies(basis, sequences)))
+
+
+def exact_entries(model: PSR, basis: Basis) -> np.ndarray:
+    """(histories, tests): the probability that a model gives each history and test together."""
+    return _history_states(model, basis) @ _test_vectors(model, basis.tests).T
+
+
+def _opening_states(model: PSR) -> np.ndarray:
+    """The state after each opening, times the opening's probability."""
+    codec = model.codec
+    counts = np.bincount(codec.resets[:, 2], codec.reset_counts, len(codec.openings))
+    return model.opening_states * (counts / counts.sum())[:, None]
+
+
+def _history_states(model: PSR, basis: Basis) -> np.ndarray:
+    """The state after each history, times the history's probability."""
+    histories, symbols = basis.histories, basis.histories.symbols
+    states, openings = np.zeros((len(histories), model.rank)), _opening_states(model)
+    states[0] = model.resting_state * basis.windows
+    for number, (parent, symbol) in enumerate(zip(histories.parents, histories.last, strict=True)):
+        if symbol >= symbols.n_pairs:
+            states[number] = openings[symbol - symbols.n_pairs]
+        elif number:
+            columns, values = model.operators.block(*divmod(symbol, symbols.n_outcomes))
+            states[number, columns] = states[parent] @ values
+    return states
+
+
+def _test_vectors(model: PSR, tests: Strings) -> np.ndarray:
+    ends = np.tile(model.normalizer, (len(tests), 1))
+    return _prepend(model, tests, np.arange(len(tests)), ends)
+
+
+def _prepend(model: PSR, tests: Strings, numbers: np.ndarray, vectors: np.ndarray) -> np.ndarray:
+    """Each column vector, multiplied from the left by the operators of its test."""
+    vectors = vectors.astype(float)
+    for vector, number in zip(vectors, numbers, strict=True):
+        for symbol in reversed(tests.spellings[number]):
+            columns, values = model.operators.block(*divmod(symbol, tests.symbols.n_outcomes))
+            vector[:] = values @ vector[columns]
+    return vectors

@@ -1,0 +1,169 @@
+"""A memory of which of a model's states an episode has visited."""
+
+from typing import Any
+
+import numpy as np
+
+from psr_gym import checks
+from psr_gym.data.episodes import Episodes
+from psr_gym.jit import kernel
+from psr_gym.storage import Record
+from psr_gym.trackers.base import Tracker
+
+_DISCOUNTS = np.array([1e-3, 0.5, 0.8, 0.93])
+_NEAREST_DISCOUNT = 0.9
+_LIKELY = 0.02
+"""Less likely states are left out, which bounds the work of a step."""
+
+
+class Visits(Tracker, stored_as="visits"):
+    """A model's state, and then how close each action leads to states not yet visited.
+
+    Where things get used up, such as food or unopened doors, this stands in for a memory of
+    them, which would take a model exponentially many states.
+
+    Each action has five features. Four count the unvisited states, discounted by their distance
+    at rates from myopic to far-sighted, and the fifth is the closeness of the nearest one.
+    The very last feature is the share of all states that is unvisited.
+
+    Args:
+        model: A PSR whose state is a belief, as `LikelihoodLearner` and `PSR.from_pomdp` give,
+            and that is given only the actions.
+    """
+
+    def __init__(self, model: Any) -> None:
+        from scipy.sparse.csgraph import shortest_path
+
+        if not (hasattr(model, "operators") and _tracks_a_belief(model)):
+            raise ValueError("model must be a PSR whose state is a belief, given only the actions")
+        self.model = model
+        self.observation_layout, self.action_layout = model.observation_layout, model.action_layout
+        n_actions, rank = self.action_layout.n, model.rank
+        checks.allocation("the tables of distances", n_actions + len(_DISCOUNTS), rank, rank)
+        moves = np.zeros((n_actions, rank, rank), np.float32)
+        for action, outcome in np.ndindex(model.operators.table.shape):
+            columns, values = model.operators.block(action, outcome)
+            moves[action, :, columns] += values
+
+        # A move is as long as the number of tries that it takes on average. Zero means no move.
+        odds = moves.max(axis=0)
+        distances = shortest_path((odds > _LIKELY) / odds.clip(_LIKELY))
+        counted = _DISCOUNTS[:, None] ** distances[:, None]
+        counted /= counted.sum(axis=2, keepdims=True).max(axis=0)
+        closeness = np.hstack([counted, _NEAREST_DISCOUNT ** distances[:, None]])
+        closeness[closeness < 1e-6] = 0
+        self._tables = moves, np.ascontiguousarray(closeness, np.float32)
+        self._width = rank + n_actions * closeness.shape[1] + 1
+
+    def bounds(self) -> tuple[np.ndarray, np.ndarray]:
+        return np.zeros(self._width), np.ones(self._width)
+
+    def start(self, observation: np.ndarray, action_mask: np.ndarray) -> tuple:
+        unvisited = np.ones(self.model.rank, np.float32)
+        return self._visit(self.model.start(observation, action_mask), unvisited)
+
+    def update(
+        self,
+        memory: tuple,
+        action: int,
+        observation: np.ndarray,
+        reward: float,
+        terminated: bool,
+        action_mask: np.ndarray,
+    ) -> tuple:
+        own = self.model.update(memory[0], action, observation, reward, terminated, action_mask)
+        return self._visit(own, memory[1].copy())
+
+    def _visit(self, own: Any, unvisited: np.ndarray) -> tuple:
+        features = np.empty(self._width, np.float32)
+        _visit(*self._tables, self.model.features(own), unvisited, features)
+        return own, unvisited, features
+
+    def features(self, memory: tuple) -> np.ndarray:
+        return memory[2].copy()
+
+    def transform(self, episodes: Episodes) -> np.ndarray:
+        shape = (len(episodes.observation_rows), self._width)
+        checks.allocation("the features", *shape, item_bytes=4)
+        features = np.empty(shape, np.float32)
+        _visit_all(*self._tables, self.model.transform(episodes), episodes.lengths, features)
+        return features
+
+    def to_record(self) -> Record:
+        return {"model": self.model}
+
+    def __repr__(self) -> str:
+        return f"Visits({self.model})"
+
+
+def _tracks_a_belief(model: Any) -> bool:
+    return (
+        not model.codec.signals.given
+        and np.allclose(model.normalizer, 1)
+        and min(model.operators.matrices.min(), model.operators.weights.min()) >= 0
+    )
+
+
+@kernel
+def _visit(
+    moves: np.ndarray,
+    closeness: np.ndarray,
+    belief: np.ndarray,
+    unvisited: np.ndarray,
+    features: np.ndarray,
+) -> None:
+    """Mark the belief's states as visited, and write the features."""
+    rank, n_kinds = closeness.shape[:2]
+    zero, one = np.float32(0), np.float32(1)
+    for state in range(rank):
+        features[state] = belief[state] if belief[state] > 1e-6 else zero
+        left = unvisited[state] * (one - belief[state])
+        unvisited[state] = left if left > 1e-3 else zero
+    features[rank:] = 0
+    features[-1] = unvisited.mean()
+    sources, arrivals = np.flatnonzero(belief > _LIKELY), np.empty(rank, np.float32)
+    for action in range(len(moves)):
+        arrivals[:] = 0
+        for source in sources:
+            for state in range(rank):
+                arrivals[state] += belief[source] * moves[action, source, state]
+        for state in range(rank):
+            if arrivals[state] > _LIKELY:
+                for kind in range(n_kinds):
+                    row = closeness[state, kind]
+                    ahead = _total(row, unvisited) if kind < n_kinds - 1 else _most(row, unvisited)
+                    at = rank + action * n_kinds + kind
+                    features[at] = min(one, features[at] + arrivals[state] * ahead)
+
+
+@kernel
+def _total(closeness: np.ndarray, unvisited: np.ndarray) -> np.float32:
+    total = np.float32(0)
+    for state in range(len(closeness)):
+        total += closeness[state] * unvisited[state]
+    return total
+
+
+@kernel
+def _most(closeness: np.ndarray, unvisited: np.ndarray) -> np.float32:
+    # In whole numbers, because a maximum of floats does not vectorise.
+    most = np.int32(0)
+    for state in range(len(closeness)):
+        most = max(most, np.int32(closeness[state] * unvisited[state] * np.float32(1 << 24)))
+    return np.float32(most / (1 << 24))
+
+
+@kernel
+def _visit_all(
+    moves: np.ndarray,
+    closeness: np.ndarray,
+    beliefs: np.ndarray,
+    lengths: np.ndarray,
+    features: np.ndarray,
+) -> None:
+    at = 0
+    for length in lengths:
+        unvisited = np.ones(beliefs.shape[1], np.float32)
+        for _ in range(length + 1):
+            _visit(moves, closeness, beliefs[at], unvisited, features[at])
+            at += 1

@@ -1,0 +1,196 @@
+import json
+import os
+import subprocess
+import sys
+
+import gymnasium as gym
+import joblib
+import pytest
+
+import psr_agents
+import psr_gym
+from psr_experiments import studies
+from psr_experiments.cli.app import main
+from psr_experiments.cli.control import run
+from psr_experiments.cli.control.approaches import fixed_memory
+from psr_experiments.cli.control.environments import parse_keywords
+
+# Every third step shows a cue. After a blank step, the action that matches the cue pays.
+CUE = """discount: 0.8
+values: reward
+states: idle cue0 cue1 ask0 ask1
+actions: say0 say1
+observations: blank zero one
+start: idle
+T: * : idle 0 0.5 0.5 0 0
+T: * : cue0 : ask0 1
+T: * : cue1 : ask1 1
+T: * : ask0 : idle 1
+T: * : ask1 : idle 1
+O: * : * 1 0 0
+O: * : cue0 0 1 0
+O: * : cue1 0 0 1
+R: say0 : ask0 : * : * 1
+R: say1 : ask1 : * : * 1
+"""
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", sys.path.copy())
+    (tmp_path / "cue[red]$_$.POMDP").write_text(CUE)
+    return tmp_path
+
+
+def run_cue(*options):
+    arguments = ["max_episode_steps=30", "--steps", "2000", "--episodes", "20", "--out", "out"]
+    return main(["run", "cue[red]$_$.POMDP", *arguments, *options])
+
+
+def results(folder):
+    return json.loads((folder / "out/results.json").read_text())
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "options", [[], ["--learner", "likelihood"], ["--agent", "point-based"]], ids=str
+)
+def test_run_learns_a_memory_and_writes_files_that_work(options, folder, capsys):
+    assert run_cue(*options) == 0
+    printed, numbers = capsys.readouterr().out, results(folder)
+    means = {name: row["return"]["mean"] for name, row in numbers["policies"].items()}
+    assert means["predictive state"] == means["frame stack"] == 10
+    assert max(means["memoryless"], means["random"]) < 7
+    assert all(text in printed for text in [*means, "cue[red]$_$.POMDP", "Discounted by 0.8"])
+    discounted = numbers["policies"]["predictive state"]["discounted_return"]["mean"]
+    assert discounted == pytest.approx(sum(0.8**step for step in range(2, 30, 3)))
+    assert numbers["curve"]
+    assert (folder / "out/learning-curve.png").read_bytes().startswith(b"\x89PNG")
+
+    env = gym.make("psr_gym/POMDP-v0", path="cue[red]$_$.POMDP", max_episode_steps=30)
+    wrapped = psr_gym.PredictiveState(env, "out/model.psr")
+    assert psr_agents.evaluate(wrapped, psr_agents.Agent.load("out/agent.psr"), 3).mean == 10
+
+
+def interrupt_call(monkeypatch, name, number):
+    original, calls = getattr(run, name), []
+
+    def interrupted(*arguments):
+        calls.append(None)
+        if len(calls) == number:
+            raise KeyboardInterrupt
+        return original(*arguments)
+
+    monkeypatch.setattr(run, name, interrupted)
+
+
+@pytest.mark.parametrize(("stage", "call", "points"), [("open_loop", 2, 1), ("fixed_memory", 1, 3)])
+def test_ctrl_c_keeps_the_best_result_so_far(stage, call, points, folder, monkeypatch, capsys):
+    interrupt_call(monkeypatch, stage, call)
+    assert run_cue("--learner", "spectral") == 130
+    assert "Interrupted" in capsys.readouterr().out
+    assert list(results(folder)["policies"]) == ["predictive state"]
+    assert len(results(folder)["curve"]) == points
+    assert isinstance(psr_agents.Agent.load("out/agent.psr"), psr_agents.FittedQ)
+
+
+def test_ctrl_c_before_any_result_writes_nothing(folder, monkeypatch):
+    interrupt_call(monkeypatch, "open_loop", 1)
+    assert run_cue("--learner", "spectral") == 130
+    assert not list((folder / "out").iterdir())
+
+
+def test_run_finds_an_environment_in_the_users_own_module(folder):
+    entry_point = "gymnasium.envs.toy_text:CliffWalkingEnv"
+    (folder / "my_cliff.py").write_text(
+        f"import gymnasium\ngymnasium.register('MyCliff-v0', '{entry_point}')"
+    )
+    options = ["--steps", "100", "--episodes", "1", "--learner", "spectral", "--out", "out"]
+    try:
+        assert main(["run", "my_cliff:MyCliff-v0", *options]) == 0
+    finally:
+        gym.registry.pop("MyCliff-v0", None)
+    assert results(folder)["policies"]["memoryless"]["episodes_cut"] == 1
+
+
+def test_a_baseline_past_a_size_limit_does_not_cost_the_result(folder, monkeypatch, capsys):
+    monkeypatch.setattr("psr_gym.trackers.window.MAX_FEATURES", 10)
+    assert run_cue("--learner", "spectral") == 0
+    assert "No frame stack baseline" in capsys.readouterr().out
+    assert list(results(folder)["policies"]) == ["predictive state", "memoryless", "random"]
+
+
+def test_a_baseline_takes_exactly_its_budget():
+    rewards = []
+    env = gym.wrappers.TransformReward(gym.make("FrozenLake-v1"), lambda r: rewards.append(r) or r)
+    fixed_memory(env, None, 203, 0.9, 0, lambda done: None)
+    assert len(rewards) == 203
+
+
+@pytest.mark.parametrize(
+    ("line", "named"),
+    [
+        ("run Nowhere-v0", "Nowhere"),
+        ("run no_such_module:Thing-v0", "no_such_module"),
+        ("run absent.POMDP", "absent.POMDP"),
+        ("run Pendulum-v1", "DiscretizeAction"),
+        ("run psr_gym/Torus-v0 sides=3", "sides"),
+        ("run psr_gym/Torus-v0 size=-3", "size"),
+        ("run psr_gym/Torus-v0 size", "KEY=VALUE"),
+        ("run FrozenLake-v1 map_name=9x9", "9x9"),
+        ("run FrozenLake-v1 --steps 0", "--steps"),
+        ("run FrozenLake-v1 --steps many", "--steps"),
+        ("run FrozenLake-v1 --discount nan", "--discount"),
+        ("run FrozenLake-v1 --episodes -1", "--episodes"),
+        ("run FrozenLake-v1 --seed -1", "--seed"),
+        ("run FrozenLake-v1 --learner magic", "magic"),
+        ("run FrozenLake-v1 --out cue[red]$_$.POMDP/out", "cannot write"),
+        ("reproduce nothing", "torus-planning"),
+        ("reproduce robot-sensing --data absent.csv", "absent.csv"),
+        ("walk", "walk"),
+    ],
+)
+def test_bad_input_gets_one_line_that_names_it(line, named, folder, capsys):
+    assert main(line.split()) in (1, 2)
+    (message,) = capsys.readouterr().err.splitlines()
+    assert named in message
+    assert not (folder / "results").exists()
+
+
+def test_keyword_values_are_literals_or_text():
+    items = ["a=3", "b=0.5", "c=false", "d=8x8", "e=['SF', 'FG']", "f=x=y", "g=None", "h=007"]
+    values = [3, 0.5, False, "8x8", ["SF", "FG"], "x=y", None, "007"]
+    assert parse_keywords(items) == dict(zip("abcdefgh", values, strict=True))
+
+
+def test_help_loads_no_heavy_library():
+    code = "import sys, psr_experiments.cli.app as cli; cli.main(['--help']); print(*sys.modules)"
+    words = set(subprocess.check_output([sys.executable, "-c", code], text=True).split())
+    assert {"run", "reproduce"} <= words
+    assert not words & {"joblib", "matplotlib", "numba", "pandas", "rich", "scipy", "sklearn"}
+
+
+@pytest.mark.slow
+def test_a_scheduler_gets_the_work_and_changes_no_result(folder, monkeypatch, capsys):
+    distributed = pytest.importorskip("distributed")
+    calls = []
+
+    def study(name, out, seed, quick, data, progress):
+        progress(name, 1, 2)
+        calls.append(
+            (name, out.name, seed, quick, *joblib.Parallel()([joblib.delayed(os.getpid)()]))
+        )
+        return [out / "table.csv"]
+
+    monkeypatch.setattr(studies, "reproduce", study)
+    options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "threads_per_worker": 2}
+    with distributed.LocalCluster(n_workers=1, **options) as cluster:
+        scheduler = "--scheduler", cluster.scheduler_address
+        assert main(["reproduce", "one-state", "--quick", "--seed", "4", *scheduler]) == 0
+        assert calls == [("one-state", "results", 4, True, cluster.workers[0].pid)]
+        assert "table.csv" in capsys.readouterr().out
+        assert run_cue("--learner", "spectral", *scheduler) == 0
+    on_cluster = results(folder)
+    assert run_cue("--learner", "spectral") == 0
+    assert results(folder) == on_cluster
