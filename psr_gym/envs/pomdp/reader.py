@@ -5,17 +5,15 @@ from array import array
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 
 from psr_gym.envs.pomdp.arrays import MAX_TABLE_ENTRIES, POMDP, always_shown
-from psr_gym.envs.pomdp.tokens import RESERVED, Tokens, is_number
+from psr_gym.envs.pomdp.tokens import Tokens, is_number
 
 MAX_FILE_BYTES = 2**27
 MAX_ITEMS = 100_000  # states, actions or observations
 NOTHING_YET = "nothing yet"
-_TOLERANCE = 1e-5 + 1e-12  # a sum of 0.99999 is within 1e-5, whatever binary rounding makes of it
 _KINDS = ("states", "actions", "observations")
 _PREAMBLE = ("discount", "values", *_KINDS)
 _AXES = {
@@ -23,15 +21,11 @@ _AXES = {
     "O": ("actions", "states", "observations"),
     "R": ("actions", "states", "states", "observations"),
 }
+_KEYWORDS = (*_PREAMBLE, "start", "uniform", "identity", *_AXES)
 
 _Head = tuple[int | slice, ...]
+_Data = tuple[float | np.ndarray, int | np.ndarray]  # an entry's values, and each row's line
 _EVERY = slice(None)
-
-
-class _Entry(NamedTuple):
-    head: _Head
-    values: float | np.ndarray
-    lines: int | np.ndarray  # of each row
 
 
 def read_pomdp(path: str | PathLike[str]) -> POMDP:
@@ -46,9 +40,17 @@ def read_pomdp(path: str | PathLike[str]) -> POMDP:
         if file.stat().st_size > MAX_FILE_BYTES:
             raise ValueError(f"larger than the limit of {MAX_FILE_BYTES:,} bytes")
         with file.open(encoding="utf-8-sig", errors="replace") as lines:
-            return _Reader(Tokens(lines)).read()
+            tokens = Tokens(lines)
+            if file.suffix.lower() == ".pomdpx" or tokens.current.startswith(("<?xml", "<pomdpx")):
+                raise ValueError("POMDPX (XML) is not supported; give the problem as a .POMDP file")
+            return _Reader(tokens).read()
     except (OSError, ValueError) as error:
         raise ValueError(f"{file}: {error}") from None
+
+
+def _tolerance(n_terms: int) -> float:
+    """How far a sum may be from 1. Terms written with six decimals are each off by up to 5e-7."""
+    return max(1e-5, 5e-7 * n_terms) + 1e-12
 
 
 class _Reader:
@@ -59,7 +61,7 @@ class _Reader:
         self.declared: dict[str, int] = {}  # the line of each part of the preamble
         self.items: dict[str, dict[str, int]] = {}
         self.discount, self.sign = 1.0, 1.0
-        self.entries: dict[str, dict[str, _Entry]] = {table: {} for table in _AXES}
+        self.entries: dict[str, dict[str, tuple[_Head, _Data]]] = {table: {} for table in _AXES}
         self.reward_shape = [1, 1, 1, 1]
         self.faults: list[tuple[int, str]] = []  # those that do not stop the reading
 
@@ -121,20 +123,22 @@ class _Reader:
         self.check_size("O", self.shape("O"), self.declared["observations"])
 
     def read_items(self, kind: str) -> dict[str, int]:
-        tokens = self.tokens
-        if tokens.at_index():
+        """A lone whole number is a count. Several numbers are names."""
+        tokens, line = self.tokens, self.declared[kind]
+        if tokens.at_index() and not is_number(tokens.following):
             if not 1 <= int(tokens.current) <= MAX_ITEMS:
                 raise tokens.expected(f"from 1 to the limit of {MAX_ITEMS:,} {kind}")
             return {str(index): index for index in range(int(tokens.take()))}
         names: dict[str, int] = {}
-        while tokens.at_name() and tokens.following != ":":
+        while tokens.at_name():
+            # Further down, these are more likely an entry that lacks its colon.
+            if tokens.line > line and (tokens.current in _KEYWORDS or is_number(tokens.current)):
+                raise tokens.error(f"{tokens.quoted} is among the {kind}; is a ':' missing?")
             if tokens.current in names:
                 raise tokens.error(f"{tokens.quoted} is twice among the {kind}")
             if len(names) == MAX_ITEMS:
                 raise tokens.error(f"more than the limit of {MAX_ITEMS:,} {kind}")
             names.setdefault(tokens.take(), len(names))
-        if tokens.current in RESERVED and tokens.following not in (":", "include", "exclude"):
-            raise tokens.error(f"{tokens.quoted} is reserved: it is no name, and needs a ':'")
         if not names:
             raise tokens.expected(f"the number of {kind} or their names")
         return names
@@ -161,12 +165,12 @@ class _Reader:
         lone_index = n_states > 1 and tokens.at_index() and not is_number(tokens.following)
         if not form and is_number(tokens.current) and not lone_index:
             belief = np.asarray(self.read_numbers("start", [n_states])[0])
-            if abs(belief.sum() - 1) > _TOLERANCE:
+            if abs(belief.sum() - 1) > _tolerance(n_states):
                 raise tokens.error(f"the start belief sums to {belief.sum():.7g}, not 1", line)
             return belief / belief.sum()
         listed = np.zeros(n_states, bool)
         listed[self.read_item("states")] = True
-        while tokens.at_index() or (tokens.at_name() and tokens.following != ":"):
+        while tokens.at_name():
             listed[self.read_item("states")] = True
         chosen = ~listed if form == "exclude" else listed
         if not chosen.any():
@@ -182,6 +186,8 @@ class _Reader:
         head: _Head = ()
         while not head or (len(head) < len(axes) and tokens.accept(":")):
             head += (_EVERY if tokens.accept("*") else self.read_item(axes[len(head)]),)
+        if len(head) == len(axes):
+            tokens.accept(":")  # as POMDPFiles.jl writes it
         if table == "R":
             if len(head) == 1:
                 raise tokens.expected("':' and a state after the action of R")
@@ -192,11 +198,9 @@ class _Reader:
         # Dropping an entry that is overwritten whole bounds the work by the size of the table.
         key = repr(head)
         self.entries[table].pop(key, None)
-        self.entries[table][key] = _Entry(head, *self.read_data(table, shape[len(head) :]))
+        self.entries[table][key] = head, self.read_data(table, shape[len(head) :])
 
-    def read_data(
-        self, table: str, shape: list[int]
-    ) -> tuple[float | np.ndarray, int | np.ndarray]:
+    def read_data(self, table: str, shape: list[int]) -> _Data:
         tokens, line = self.tokens, self.tokens.line
         if table != "R" and shape and tokens.accept("uniform"):
             return 1 / shape[-1], line
@@ -212,9 +216,7 @@ class _Reader:
     def identity(self) -> np.ndarray:
         return np.eye(len(self.items["states"]), dtype=bool)
 
-    def read_numbers(
-        self, owner: str, shape: list[int]
-    ) -> tuple[float | np.ndarray, int | np.ndarray]:
+    def read_numbers(self, owner: str, shape: list[int]) -> _Data:
         tokens, first_line, count = self.tokens, self.tokens.line, math.prod(shape)
         width = shape[-1] if shape else 1
         values, lines = array("d"), []
@@ -238,7 +240,7 @@ class _Reader:
         tokens = self.tokens
         if tokens.current in (*_PREAMBLE, "start"):
             return tokens.error(f"{tokens.quoted} is out of place: preamble, start, then entries")
-        if tokens.at_name():
+        if tokens.current.isidentifier():
             return tokens.error(f"unknown keyword {tokens.quoted}")
         return tokens.expected("a keyword")
 
@@ -246,10 +248,10 @@ class _Reader:
         actions, states, width = self.shape(table)
         padded = np.zeros((actions, states, width + (table == "O")))  # for "nothing yet"
         values, lines = padded[..., :width], np.zeros((actions, states), np.int64)
-        for entry in self.entries[table].values():
-            values[entry.head], lines[entry.head[:2]] = entry.values, entry.lines
+        for head, data in self.entries[table].values():
+            values[head], lines[head[:2]] = data
         sums = values.sum(axis=-1)
-        wrong = np.abs(sums - 1) > _TOLERANCE
+        wrong = np.abs(sums - 1) > _tolerance(width)
         if wrong.any():
             action, state = row = np.unravel_index(wrong.argmax(), wrong.shape)
             names = list(self.items["actions"])[action], list(self.items["states"])[state]
@@ -263,6 +265,6 @@ class _Reader:
     def rewards(self) -> np.ndarray:
         *others, width = self.reward_shape
         padded = np.zeros((*others, width + (width > 1)))  # for "nothing yet", unless it broadcasts
-        for entry in self.entries["R"].values():
-            padded[..., :width][entry.head] = self.sign * entry.values
+        for head, (values, _) in self.entries["R"].values():
+            padded[..., :width][head] = self.sign * values
         return padded

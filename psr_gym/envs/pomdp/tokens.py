@@ -5,14 +5,11 @@ import re
 import reprlib
 from collections.abc import Iterable, Iterator
 
-RESERVED = frozenset(
-    {"discount", "values", "states", "actions", "observations", "start", "include", "exclude"}
-    | {"T", "O", "R", "uniform", "identity", "reset", "reward", "cost"}
-)
 _TOKEN = re.compile(r"[:*]|[^\s:*]+")
-_NAME = re.compile(r"[A-Za-z][A-Za-z0-9_-]*")
+_WORD = re.compile(r"\w")
 _NUMBER = re.compile(r"[+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([eE][+-]?[0-9]+)?")
 _INDEX = re.compile(r"[0-9]{1,18}")
+_ROUNDING = 1e-6  # how far arithmetic in single precision may take a probability past 0 or 1
 
 
 class Tokens:
@@ -41,7 +38,10 @@ class Tokens:
             raise self.expected(f"':' after {word}")
 
     def at_name(self) -> bool:
-        return self.current not in RESERVED and bool(_NAME.fullmatch(self.current))
+        """Programs print almost anything as a name, so a keyword is known by what follows it."""
+        start_list = self.current == "start" and self.following in ("include", "exclude")
+        is_keyword = self.following == ":" or start_list
+        return bool(_WORD.search(self.current)) and self.current.isprintable() and not is_keyword
 
     def at_index(self) -> bool:
         return bool(_INDEX.fullmatch(self.current))
@@ -49,8 +49,12 @@ class Tokens:
     def number(self, is_probability: bool) -> float:
         """Take the current token, which `is_number` has approved."""
         value = float(self.current)
-        if not (0 <= value <= 1 if is_probability else math.isfinite(value)):
-            raise self.expected("a number from 0 to 1" if is_probability else "a finite number")
+        if is_probability and not 0 <= value <= 1:
+            if not -_ROUNDING <= value <= 1 + _ROUNDING:
+                raise self.expected("a number from 0 to 1")
+            value = float(round(value))
+        if not math.isfinite(value):
+            raise self.expected("a finite number")
         self.take()
         return value
 

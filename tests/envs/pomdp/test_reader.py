@@ -160,6 +160,57 @@ def test_any_spelling_of_a_model_equals_a_cell_by_cell_reading(read, seed, sizes
 
 
 @pytest.mark.parametrize(
+    "names",
+    [
+        ["Cell(0,0)", "Cell(0,1)", "Cell(1,-1)"],
+        ["_1_1_", "2nd", "État.b"],
+        ["2", "0", "1"],
+        ["1", "2", "3"],
+        ["-1", "0.5", "[1,2]"],
+        ["R", "T", "O"],
+        ["start", "reset", "cost"],
+    ],
+    ids=" ".join,
+)
+@pytest.mark.parametrize("gap", [" : ", " "], ids=["POMDPFiles.jl", "pomdp-py"])
+def test_files_that_programs_write_are_read_under_their_names(read, names, gap):
+    generator, listed = np.random.default_rng(0), " ".join(names)
+    tables = {name: generator.dirichlet(np.ones(3), (3, 3)) for name in "TO"}
+    tables["R"] = generator.normal(size=(3, 3, 3, 3))
+    lines = ["discount: 0.950000", "values: reward"]
+    lines += [f"{kind}: {listed}" for kind in ("states", "actions", "observations")]
+    lines += ["start: 0.250000 0.750000 0.000000", "T: * : * : * 0.0"]
+    for name, table in tables.items():
+        for index, value in np.ndenumerate(table):
+            lines.append(f"{name} : {' : '.join(names[i] for i in index)}{gap}{value:f}")
+    pomdp = read("\n".join(lines))
+    assert pomdp.state_names == pomdp.action_names == pomdp.observation_names[:3] == tuple(names)
+    assert pomdp.start.tolist() == [0.25, 0.75, 0]
+    np.testing.assert_allclose(pomdp.transitions, tables["T"], atol=2e-6)
+    np.testing.assert_allclose(pomdp.emissions[..., :3], tables["O"], atol=2e-6)
+    np.testing.assert_allclose(pomdp.rewards[..., :3], tables["R"], atol=1e-6)
+
+
+def test_probabilities_that_arithmetic_took_past_their_range_are_read(read):
+    pomdp = read(f"{PREAMBLE}{ENTRIES}T: go : a -1.1102230246251565e-16 1.0000000000000002 -0.0")
+    assert pomdp.transitions[0, 0].tolist() == [0, 1, 0]
+
+
+def test_long_rows_may_be_rounded_to_six_decimals(read):
+    row = f"{1 / 60:f} " * 60  # Sums to 1.00002.
+    preamble = PREAMBLE.replace("a b c", "60")
+    pomdp = read(f"{preamble}start: {row}\nT: * : * {row}\nO: * uniform")
+    np.testing.assert_allclose([pomdp.start, pomdp.transitions[1, 7]], 1 / 60)
+
+
+@pytest.mark.parametrize("name", ["tiger.pomdpx", "tiger.POMDP"])
+def test_pomdpx_is_refused_by_name(tmp_path, name):
+    (tmp_path / name).write_text("<?xml version='1.0'?>\n<pomdpx version='0.1'></pomdpx>")
+    with pytest.raises(ValueError, match=rf"{name}: POMDPX \(XML\) is not supported"):
+        gym.make("psr_gym/POMDP-v0", path=tmp_path / name)
+
+
+@pytest.mark.parametrize(
     ("encoding", "newline"), [("utf-8-sig", "\r\n"), ("cp1252", "\r\n"), ("mac-roman", "\r")]
 )
 def test_files_saved_by_other_editors_read_the_same(read, encoding, newline):
@@ -176,8 +227,9 @@ def test_files_saved_by_other_editors_read_the_same(read, encoding, newline):
         ("values: reward", "discount: 1", "line 2: discount is already on line 1"),
         ("values: reward", "", "line 6: 'values:' is missing"),
         ("a b c", "a b a", "line 3: 'a' is twice among the states"),
-        ("a b c", "a reset c", "line 3: 'reset' is reserved"),
-        ("a b c", "a b.1 c", "line 3: expected a keyword, found 'b.1'"),
+        ("a b c", "a b c // all", "line 3: expected a keyword, found '//'"),
+        ("actions:", "actions", "line 4: 'actions' is among the states; is a ':' missing?"),
+        ("2\nstart:", "x y\nstrat", "line 6: '0.5' is among the observations"),
         ("observations: 2", "", "line 6: 'observations:' is missing"),
         ("observations: 2", "observation: 2", "line 5: unknown keyword 'observation'"),
         ("observations: 2", "observations: 0", "line 5: expected from 1 to"),

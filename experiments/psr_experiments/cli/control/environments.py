@@ -33,7 +33,7 @@ def parse_keywords(items: Sequence[str]) -> dict[str, Any]:
 def make_env(env_id: str, keywords: dict[str, Any]) -> gym.Env:
     """The environment of a registered id, a `module:Id` or a .POMDP file, with usable spaces."""
     name = env_id
-    if env_id.lower().endswith(".pomdp"):
+    if env_id.lower().endswith((".pomdp", ".pomdpx")):
         name, keywords = "psr_gym/POMDP-v0", keywords | {"path": env_id}
     elif ":" in env_id:
         sys.path.append(os.curdir)  # A script, unlike `python`, does not look for modules here.
