@@ -154,4 +154,4 @@ def _pick(directions: int, bits: int) -> int:
     for _ in range((bits >> 21) * count >> 32):
         directions &= directions - 1
     lowest = directions & -directions
-    return (lowest > 1) + (lowest > 2) + (lowest > 4)
+    return int(lowest > 1) + int(lowest > 2) + int(lowest > 4)  # NumPy's booleans add as `or`.
