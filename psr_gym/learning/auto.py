@@ -22,7 +22,7 @@ from psr_gym.learning.spectral.standard import SpectralLearner
 from psr_gym.model.psr import PSR
 
 _JUDGED_STEPS = 50_000
-_TRIAL_STEPS = 250_000
+_COMPARED_STEPS = 250_000
 _SETBACK = 0.01
 _N_BASELINES = 2
 _STANDARD_ERRORS = 3
@@ -42,7 +42,7 @@ class AutoLearner(Learner):
 
     Attributes:
         model_: The chosen `PSR`.
-        comparison_: For each candidate, its `learner`, `rank`, held-out `log_loss` over all
+        comparison_: For each model, its `learner`, `rank`, held-out `log_loss` over all
             signals, and whether it was `chosen`. Also in `model_.origin["comparison"]`.
     """
 
@@ -63,7 +63,7 @@ class AutoLearner(Learner):
         best = 0
         for rival in range(1, len(names)):
             # Each learner chose among many models on this data, which flatters it. So after the
-            # baselines, a candidate must win clearly.
+            # baselines, a model must win clearly.
             margin = _STANDARD_ERRORS if rival >= _N_BASELINES else 0
             gain = scores[rival] - scores[best]
             if gain.mean() > margin * gain.std() / np.sqrt(len(gain)):
@@ -93,7 +93,7 @@ class AutoLearner(Learner):
         yield "likelihood", counts.model(), partial(likelihood.refit, counts)
         for name, kind in ("denoised", DenoisedLearner), ("spectral", SpectralLearner):
             fit = partial(kind(random_state=self.random_state).fit_sequences, codec=codec)
-            yield name, fit(training.sample(_TRIAL_STEPS)), fit
+            yield name, fit(training.sample(_COMPARED_STEPS)), fit
 
 
 def _recount(count: Callable[[Sequences], LatentCounts], prior: Prior, sequences: Sequences) -> PSR:

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+import gymnasium as gym
 import numpy as np
 import pytest
 from gymnasium import spaces
@@ -78,6 +79,32 @@ def test_model_selection_of_scikit_learn_takes_episodes(learner):
     search = GridSearchCV(learner, grid, cv=2, error_score="raise").fit(episodes)
     assert search.cv_results_["mean_test_score"][0] == pytest.approx(scores.mean())
     assert search.best_estimator_.model_.origin["steps"] == 240
+
+
+def torus():
+    return gym.make("psr_gym/Torus-v0", size=4, max_episode_steps=30)
+
+
+def test_a_seeded_learner_repeats(learner):
+    episodes = psr_gym.collect(torus(), 1_500, seed=0)
+    first, second = (clone(learner).fit(episodes).model_.filter(episodes) for _ in range(2))
+    np.testing.assert_array_equal(first, second)
+
+
+@pytest.mark.parametrize("kind", ["SpectralLearner", "DenoisedLearner"])
+@pytest.mark.parametrize("simulated", [False, True])
+def test_a_selector_without_a_seed_takes_the_learners(kind, simulated):
+    episodes = psr_gym.collect(torus(), 1_500, seed=0)
+
+    def rounds(learner_seed, own_seed=None):
+        criterion = psr_gym.ModelEntropy(torus(), steps=100, rollouts=10) if simulated else None
+        search = psr_gym.LocalSearch(rounds=3, iterations=3)
+        selector = psr_gym.BasisSelector(10, criterion, search, 60, random_state=own_seed)
+        getattr(psr_gym, kind)(rank=3, tests=selector, random_state=learner_seed).fit(episodes)
+        assert selector.random_state == own_seed
+        return selector.rounds_
+
+    assert rounds(1) == rounds(1) == rounds(2, own_seed=1) != rounds(2)
 
 
 @pytest.mark.parametrize("data", [[[0, 1, 0]], None, counter(1, 1)[:0]])

@@ -46,7 +46,7 @@ def rounds(shards):
     yield "Counting", sample.shards, partial(counts._table, basis), first
     for n_states in 16, 64, 128:
         model = starts.scattered(codec, n_states, SHARED, np.random.default_rng(0))
-        function = partial(expectation._statistics, model.factors, True)
+        function = partial(expectation._statistics, model.parameters, True)
         parts = sample.shards.then(expectation._runs)
         yield f"E-step, {n_states} states", parts, function, expectation._runs(first)
 

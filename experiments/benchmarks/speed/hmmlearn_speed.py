@@ -34,7 +34,7 @@ def sampled(n_states, steps, rng):
 
 def peer_of(counts):
     """hmmlearn's first state emits a symbol, so its start is one transition further on."""
-    transitions, emissions, openings, _ = (array.astype(float) for array in counts.factors)
+    transitions, emissions, openings, _ = (array.astype(float) for array in counts.parameters)
     peer = CategoricalHMM(
         counts.n_states, n_iter=1, init_params="", implementation="scaling", n_features=SYMBOLS
     )

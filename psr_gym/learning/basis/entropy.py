@@ -50,10 +50,10 @@ class Trace:
     @classmethod
     def logged(cls, sequences: Sequences, matrix: SystemMatrix) -> Self:
         """From counts alone: a position takes the row of the longest history that ends there."""
-        histories, symbols = matrix.basis.histories, matrix.basis.histories.symbols
+        histories, letters = matrix.basis.histories, matrix.basis.histories.letters
         starts = np.arange(len(sequences.actions)) if matrix.basis.windows else sequences.starts
         rows = np.full(len(sequences.actions), NO_ESTIMATE)
-        for length, (found, numbers) in enumerate(histories.find(symbols.text(sequences), starts)):
+        for length, (found, numbers) in enumerate(histories.find(letters.text(sequences), starts)):
             if length:
                 rows[found + length - 1] = numbers
         # The best sampled come first, so that they found the clusters.

@@ -82,7 +82,7 @@ class Simulator:
         if codec.signals.given:
             raise ValueError("rollouts need a model that is given only the actions")
         checks.allocation("the estimates of the tests", len(tests), len(states), item_bytes=12)
-        width, actions = len(tests.symbols), tests.symbols.actions(tests.last[1:])
+        width, actions = len(tests.letters), tests.letters.actions(tests.last[1:])
         keys = tests.parents[1:] * width + tests.last[1:]
         extends = np.zeros((codec.n_inputs, len(tests)), bool)
         extends[actions, tests.parents[1:]] = True

@@ -87,6 +87,7 @@ class BasisSelector(BaseEstimator):
         search: By default `LocalSearch()`.
         n_candidates: How many of the data's commonest tests are candidates.
         test_length: The steps in the longest candidate.
+        random_state: By default, the learner's.
 
     Attributes:
         rounds_: The record of the last selection, its start first, with encoded tests.
@@ -105,7 +106,9 @@ class BasisSelector(BaseEstimator):
         self.n_candidates, self.test_length = n_candidates, test_length
         self.random_state = random_state
 
-    def select(self, sequences: Sequences, codec: Codec) -> list[EncodedTest]:
+    def select(
+        self, sequences: Sequences, codec: Codec, seed: int | None = None
+    ) -> list[EncodedTest]:
         criterion = HeldOutLikelihood() if self.criterion is None else self.criterion
         search = LocalSearch() if self.search is None else self.search
         if isinstance(criterion, type) or not isinstance(criterion, Criterion):
@@ -114,8 +117,8 @@ class BasisSelector(BaseEstimator):
             raise ValueError(f"search must be a LocalSearch, not {search!r}")
         checks.whole_number("n_tests", self.n_tests)
         if self.random_state is not None:
-            checks.whole_number("random_state", self.random_state, low=0)
-        rng = np.random.default_rng(self.random_state)
+            seed = checks.whole_number("random_state", self.random_state, low=0)
+        rng = np.random.default_rng(seed)
 
         seed = int(rng.integers(2**32))
         basis = candidate_basis(sequences, codec, self.n_candidates, self.test_length, seed)
@@ -132,8 +135,8 @@ class BasisSelector(BaseEstimator):
 
 def encoded(basis: Basis, numbers: list[int]) -> list[EncodedTest]:
     """The tests of a basis that have these numbers."""
-    tests, n_outcomes = basis.tests, basis.tests.symbols.n_outcomes
+    tests, n_outcomes = basis.tests, basis.tests.letters.n_outcomes
     return [
-        tuple(divmod(symbol, n_outcomes) for symbol in tests.spellings[number])
+        tuple(divmod(letter, n_outcomes) for letter in tests.spellings[number])
         for number in numbers
     ]

@@ -1,4 +1,4 @@
-"""Expected counts over latent states, and the smoothed factors that they imply."""
+"""Expected counts over latent states, and the smoothed parameters that they imply."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -9,7 +9,7 @@ import numpy as np
 from psr_gym import checks
 from psr_gym.data.symbols.codec import OPENING_FIELDS, Codec
 from psr_gym.data.symbols.sequences import MIDWAY, UNKNOWN_OPENING
-from psr_gym.learning.latent.forward_backward import Factors
+from psr_gym.learning.latent.forward_backward import Parameters
 from psr_gym.model.operators import Operators
 from psr_gym.model.psr import PSR
 
@@ -22,9 +22,9 @@ class Prior(NamedTuple):
     """How counts become probabilities.
 
     Attributes:
-        strength: LatentCounts spread over each distribution. They keep every path open to EM.
+        strength: Counts spread over each distribution. They keep every path open to EM.
         discount: Taken from every count, which prunes the stray ones.
-        sharing: LatentCounts of the emissions shared by all actions that are added to each action's
+        sharing: Counts of the emissions shared by all actions that are added to each action's
             own. None chooses them by leave-one-out likelihood.
     """
 
@@ -38,7 +38,7 @@ class LatentCounts:
     """A model in training. Splitting and merging states are linear maps of these arrays.
 
     Attributes:
-        transitions, emissions, starts: As in `Factors`.
+        transitions, emissions, starts: As in `Parameters`.
         symbols: For each state, in rising order, the one observation symbol that it emits.
             None if every state may emit every symbol.
     """
@@ -80,7 +80,7 @@ class LatentCounts:
         return (self.blocks[:, :1] <= states) & (states < self.blocks[:, 1:])
 
     @cached_property
-    def factors(self) -> Factors:
+    def parameters(self) -> Parameters:
         usual = _normalised(self.occupancy + 0.1, 0)
         arrivals = self.emissions.sum(axis=1, keepdims=True) + self.occupancy / 100 + 0.1
         # Where an action was rarely tried, it leads where it usually does, or where others did.
@@ -99,7 +99,7 @@ class LatentCounts:
         priors = _normalised(self._resemblance(shared) * initial, 1)
         starts[:UNKNOWN_OPENING] = self._smoothed(starts[:UNKNOWN_OPENING], priors, 1)
         starts[UNKNOWN_OPENING], starts[MIDWAY] = initial, usual
-        return Factors(transitions, emissions, starts, self.blocks)
+        return Parameters(transitions, emissions, starts, self.blocks)
 
     def _smoothed(self, counts: np.ndarray, mean: np.ndarray, axis: int) -> np.ndarray:
         strength, discount, _ = self.prior
@@ -187,7 +187,7 @@ class LatentCounts:
         """The PSR whose state is the belief over the latent states."""
         transitions, emissions, starts = (
             _normalised(array.astype(float), axis)
-            for array, axis in zip(self.factors[:3], (2, 1, 1), strict=True)
+            for array, axis in zip(self.parameters[:3], (2, 1, 1), strict=True)
         )
         return PSR(
             self.codec,

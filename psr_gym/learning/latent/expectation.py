@@ -11,7 +11,7 @@ import numpy as np
 
 from psr_gym.data.symbols.sequences import LONGEST_PIECE, Sample, Sequences
 from psr_gym.learning.latent.counts import LatentCounts
-from psr_gym.learning.latent.forward_backward import Factors, expect, merge_losses
+from psr_gym.learning.latent.forward_backward import Parameters, expect, merge_losses
 from psr_gym.workers import Distributed, on_threads
 
 _SHARD_STEPS = 500_000
@@ -31,7 +31,7 @@ class Run(NamedTuple):
 class Statistics(NamedTuple):
     log_likelihood: float
     likely_states: float
-    counts: Factors
+    counts: Parameters
 
 
 class Corpus:
@@ -66,7 +66,7 @@ class Corpus:
         """The expected counts under a model, and its mean log-likelihood."""
         total = self._pass(model, counting=True)
         transitions, emissions, starts, _ = total.counts
-        transitions *= model.factors.transitions
+        transitions *= model.parameters.transitions
         counts = replace(model, transitions=transitions, emissions=emissions, starts=starts)
         self.work += 1e5 + 8 * (transitions.size + 2 * emissions.size)
         return counts, total.log_likelihood / self.n_steps
@@ -76,13 +76,13 @@ class Corpus:
 
     def merge_losses(self, model: LatentCounts) -> np.ndarray:
         """The log-likelihood lost by merging each pair of states."""
-        factors, occupancy = model.factors, model.occupancy
-        losses = reduce(np.add, self._map(partial(_merge_losses, factors, occupancy)))
+        parameters, occupancy = model.parameters, model.occupancy
+        losses = reduce(np.add, self._map(partial(_merge_losses, parameters, occupancy)))
         self.work += self.n_steps * 10 * self._width(model)
         return losses + np.transpose(losses)
 
     def _pass(self, model: LatentCounts, counting: bool) -> Statistics:
-        total = reduce(_add, self._map(partial(_statistics, model.factors, counting)))
+        total = reduce(_add, self._map(partial(_statistics, model.parameters, counting)))
         width = self._width(model)
         self.work += (1 + counting) * (
             self.n_steps * (20 + width / 2) + total.likely_states * (5 + width / 12)
@@ -111,12 +111,12 @@ def _runs(sequences: Sequences) -> list[Run]:
     ]
 
 
-def _statistics(factors: Factors, counting: bool, shard: list[Run]) -> Statistics:
+def _statistics(parameters: Parameters, counting: bool, shard: list[Run]) -> Statistics:
     def of(run: Run) -> Statistics:
-        shapes = (array.shape if counting else (0,) * array.ndim for array in factors[:3])
+        shapes = (array.shape if counting else (0,) * array.ndim for array in parameters[:3])
         transitions, emissions, starts = (np.zeros(shape, np.float32) for shape in shapes)
-        counts = Factors(transitions, emissions, starts, factors.blocks)
-        return Statistics(*expect(factors, *run, counts, counting), counts)
+        counts = Parameters(transitions, emissions, starts, parameters.blocks)
+        return Statistics(*expect(parameters, *run, counts, counting), counts)
 
     return reduce(_add, map(of, shard))
 
@@ -131,5 +131,5 @@ def _add(total: Statistics, part: Statistics) -> Statistics:
     )
 
 
-def _merge_losses(factors: Factors, occupancy: np.ndarray, shard: list[Run]) -> np.ndarray:
-    return reduce(np.add, (merge_losses(factors, *run, occupancy) for run in shard))
+def _merge_losses(parameters: Parameters, occupancy: np.ndarray, shard: list[Run]) -> np.ndarray:
+    return reduce(np.add, (merge_losses(parameters, *run, occupancy) for run in shard))

@@ -1,4 +1,4 @@
-"""The compiled passes of likelihood training. They skip states of negligible probability."""
+"""The compiled passes of Baum-Welch. They skip states of negligible probability."""
 
 from typing import NamedTuple
 
@@ -12,8 +12,8 @@ _ZERO = np.float32(0.0)
 _ONE, _TWO, _THREE, _FOUR = np.arange(1, 5, dtype=np.uint64)
 
 
-class Factors(NamedTuple):
-    """Non-negative factors, or their expected counts, in float32.
+class Parameters(NamedTuple):
+    """The probabilities of an input-output HMM, or their expected counts, in float32.
 
     Attributes:
         transitions: (actions, states, states).
@@ -38,13 +38,13 @@ class Beliefs(NamedTuple):
 
 
 @kernel
-def _room_for(factors: Factors, bounds: np.ndarray) -> Beliefs:
+def _room_for(parameters: Parameters, bounds: np.ndarray) -> Beliefs:
     longest, widest = 0, 0
     for sequence in range(len(bounds) - 1):
         longest = max(longest, bounds[sequence + 1] - bounds[sequence])
-    for first, stop in factors.blocks:
+    for first, stop in parameters.blocks:
         widest = max(widest, stop - first)
-    size = longest * widest + factors.starts.shape[1] + 1
+    size = longest * widest + parameters.starts.shape[1] + 1
     return Beliefs(
         np.zeros(longest + 1, np.uint64),
         np.empty(size, np.uint32),
@@ -61,10 +61,10 @@ def _four(array: np.ndarray, at: int) -> tuple:
 
 @kernel
 def _forward(
-    factors: Factors, actions: np.ndarray, outcomes: np.ndarray, beliefs: Beliefs
+    parameters: Parameters, actions: np.ndarray, outcomes: np.ndarray, beliefs: Beliefs
 ) -> float:
     """Fill `beliefs` for one sequence, and return its log-likelihood."""
-    transitions, emissions, starts, blocks = factors
+    transitions, emissions, starts, blocks = parameters
     offsets, states, weights, scales = beliefs
     joint = starts[outcomes[0]].copy()
     # Unsigned indices spare the checks for negative ones, which stop loops from vectorising.
@@ -106,10 +106,14 @@ def _forward(
 
 @kernel
 def _backward(
-    factors: Factors, actions: np.ndarray, outcomes: np.ndarray, beliefs: Beliefs, counts: Factors
+    parameters: Parameters,
+    actions: np.ndarray,
+    outcomes: np.ndarray,
+    beliefs: Beliefs,
+    counts: Parameters,
 ) -> None:
     """Add one sequence's expected counts. Those of transitions lack their own factor."""
-    transitions, emissions, _, blocks = factors
+    transitions, emissions, _, blocks = parameters
     offsets, states, weights, scales = beliefs
     n_states = transitions.shape[1]
     future, pull = np.ones(n_states, np.float32), np.zeros(n_states, np.float32)
@@ -164,28 +168,28 @@ def _backward(
 
 @kernel
 def expect(
-    factors: Factors,
+    parameters: Parameters,
     actions: np.ndarray,
     outcomes: np.ndarray,
     bounds: np.ndarray,
-    counts: Factors,
+    counts: Parameters,
     counting: bool,
 ) -> tuple[float, float]:
     """The log-likelihood of the sequences between `bounds`, and the number of likely states at
     all positions together. If `counting`, their expected counts are added to `counts`."""
-    beliefs, log_likelihood, entries = _room_for(factors, bounds), 0.0, 0.0
+    beliefs, log_likelihood, entries = _room_for(parameters, bounds), 0.0, 0.0
     for sequence in range(len(bounds) - 1):
         run = slice(bounds[sequence], bounds[sequence + 1])
-        log_likelihood += _forward(factors, actions[run], outcomes[run], beliefs)
+        log_likelihood += _forward(parameters, actions[run], outcomes[run], beliefs)
         entries += beliefs.offsets[run.stop - run.start]
         if counting:
-            _backward(factors, actions[run], outcomes[run], beliefs, counts)
+            _backward(parameters, actions[run], outcomes[run], beliefs, counts)
     return log_likelihood, entries
 
 
 @kernel
 def merge_losses(
-    factors: Factors,
+    parameters: Parameters,
     actions: np.ndarray,
     outcomes: np.ndarray,
     bounds: np.ndarray,
@@ -198,16 +202,16 @@ def merge_losses(
     their two terms by (a_i + a_j) e b, with e and b averaged by `occupancy`. That changes nothing
     if the states differ only in their past, only in their emissions, or only in their future.
     """
-    transitions, emissions, _, blocks = factors
+    transitions, emissions, _, blocks = parameters
     n_states = len(occupancy)
-    beliefs, arriving = _room_for(factors, bounds), transitions.transpose(0, 2, 1).copy()
+    beliefs, arriving = _room_for(parameters, bounds), transitions.transpose(0, 2, 1).copy()
     offsets, states, weights, _ = beliefs
     losses, ratios = np.zeros((n_states, n_states)), np.ones((n_states, n_states))
     uses = np.zeros(n_states, np.int64)
     past, emitted, future, earlier, posterior, counted = np.empty((6, n_states), np.float32)
     for sequence in range(len(bounds) - 1):
         start, end = bounds[sequence], bounds[sequence + 1]
-        _forward(factors, actions[start:end], outcomes[start:end], beliefs)
+        _forward(parameters, actions[start:end], outcomes[start:end], beliefs)
         future[:] = 1.0
         for at in range(end - 1, start, -1):
             action, outcome = np.uint64(actions[at]), np.uint64(outcomes[at])

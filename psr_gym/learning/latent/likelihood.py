@@ -1,4 +1,4 @@
-"""Maximum likelihood over non-negative factored operators."""
+"""Maximum likelihood for an input-output hidden Markov model."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -15,7 +15,7 @@ from psr_gym.learning.base import Learner
 from psr_gym.learning.latent import starts
 from psr_gym.learning.latent.counts import SEPARATE, SHARED, LatentCounts, Prior
 from psr_gym.learning.latent.expectation import Corpus
-from psr_gym.learning.latent.search import Candidate, Search
+from psr_gym.learning.latent.search import Scored, Search
 from psr_gym.model.psr import PSR
 
 MAX_STATES = 8_192
@@ -30,9 +30,9 @@ _SCATTERED_STATES = 32
 
 
 class LikelihoodLearner(Learner):
-    """Trains a transition matrix per action and an emission per state by EM.
+    """Fits an input-output HMM by Baum-Welch: transitions and emissions for each action.
 
-    It finds the number of states by splitting them all in two and merging back those that
+    Split-merge finds the number of states: it splits them all in two and merges back those that
     predict alike, which also escapes most local optima. Held-out data picks among several
     starts, stops each run and sets the smoothing. The final model then sees all the data.
     With more than 128 observation symbols, each symbol has a block of states to itself.
@@ -108,7 +108,7 @@ def is_blocked(codec: Codec) -> bool:
     return len(codec.alphabet) > _MOST_UNBLOCKED_SYMBOLS
 
 
-def _best_start(search: Search, codec: Codec, blocked: bool) -> Candidate:
+def _best_start(search: Search, codec: Codec, blocked: bool) -> Scored:
     sharp = starts.chain(search.training.sequences, codec, blocked)
     if blocked:
         return search.judge(sharp)
@@ -128,8 +128,8 @@ def _best_start(search: Search, codec: Codec, blocked: bool) -> Candidate:
 
 
 def _restart(
-    search: Search, climb: Callable[[Search], Candidate], rng: np.random.Generator
-) -> tuple[Candidate, float]:
+    search: Search, climb: Callable[[Search], Scored], rng: np.random.Generator
+) -> tuple[Scored, float]:
     """One start's best model, and its work. Neither depends on the other starts."""
     own = replace(
         search, training=search.training.fresh(), held_out=search.held_out.fresh(), rng=rng
@@ -137,11 +137,11 @@ def _restart(
     return climb(own), own.work
 
 
-def _from_chain(sharp: LatentCounts, size: int, search: Search) -> Candidate:
+def _from_chain(sharp: LatentCounts, size: int, search: Search) -> Scored:
     chains = search.best(search.judge(sharp), search.nudge(starts.blurred(sharp)))
     return search.grow(chains, until=size)
 
 
-def _from_scatter(codec: Codec, size: int, sharing: float, search: Search) -> Candidate:
+def _from_scatter(codec: Codec, size: int, sharing: float, search: Search) -> Scored:
     settled = search.climb(starts.scattered(codec, size, sharing, search.rng))
     return search.climb(settled.counts.with_prior(Prior()))

@@ -1,4 +1,4 @@
-"""The search for latent states: EM, with splits and merges that held-out data judges."""
+"""The search for latent states: Baum-Welch and split-merge, judged by held-out data."""
 
 from dataclasses import dataclass, replace
 from itertools import cycle
@@ -21,7 +21,7 @@ _FINAL_PRIORS = (Prior(1.0, 0.3), Prior(0.1, 0.3), Prior(0.1, 1.0), Prior(0.01, 
 _CAUTIOUS_PRIORS = (Prior(3.0), Prior(10.0), Prior(30.0))
 
 
-class Candidate(NamedTuple):
+class Scored(NamedTuple):
     counts: LatentCounts
     score: float
 
@@ -45,24 +45,24 @@ class Search:
     def work(self) -> float:
         return self.training.work + self.held_out.work
 
-    def judge(self, counts: LatentCounts) -> Candidate:
-        return Candidate(counts, self.held_out.score(counts))
+    def judge(self, counts: LatentCounts) -> Scored:
+        return Scored(counts, self.held_out.score(counts))
 
-    def merit(self, candidate: Candidate) -> float:
+    def merit(self, model: Scored) -> float:
         """Each state must earn a little, so that ties go to the smaller model."""
-        return candidate.score - _NATS_PER_STATE * candidate.counts.n_states / self.held_out.n_steps
+        return model.score - _NATS_PER_STATE * model.counts.n_states / self.held_out.n_steps
 
-    def best(self, *candidates: Candidate) -> Candidate:
-        return max(candidates, key=self.merit)
+    def best(self, *models: Scored) -> Scored:
+        return max(models, key=self.merit)
 
-    def nudge(self, counts: LatentCounts) -> Candidate:
-        """Half a step of EM. On little data, a whole one can already overfit a good start."""
+    def nudge(self, counts: LatentCounts) -> Scored:
+        """Half a step of Baum-Welch. On little data, a whole one can overfit a good start."""
         return self.judge(counts.plus(self.training.expectation(counts)[0], 0.5))
 
     def climb(
         self, counts: LatentCounts, iterations: int = _MAX_ITERATIONS, keep_last: bool = False
-    ) -> Candidate:
-        """EM with momentum. Returns the iterate that held-out data liked best, or the last."""
+    ) -> Scored:
+        """Baum-Welch with momentum. Returns the best iterate on held-out data, or the last."""
         began, gained_at = self.work, 0
         best = previous = None
         record = likelihood = -np.inf
@@ -83,7 +83,7 @@ class Search:
         assert best is not None
         return best
 
-    def grow(self, start: Candidate, until: int | None = None) -> Candidate:
+    def grow(self, start: Scored, until: int | None = None) -> Scored:
         """Split and merge in rounds, until several in a row gain nothing, or the model has `until`
         states."""
         best = current = start
@@ -100,35 +100,35 @@ class Search:
                 current = best
         return best
 
-    def shrink(self, candidate: Candidate) -> Candidate:
+    def shrink(self, model: Scored) -> Scored:
         """Merge the states that differ little, and then ever more while held-out data gains."""
-        original, costs = candidate, self._merge_costs(candidate.counts)
+        original, costs = model, self._merge_costs(model.counts)
         for stage, penalty in enumerate(_MERGE_PENALTIES):
             into = _pairing(costs, penalty)
             kept = np.unique(into)
             if len(kept) == len(into):
                 continue
-            smaller = self.climb(candidate.counts.merge(into), 3)
-            if penalty > _MERGE_PENALTIES[0] and self.merit(smaller) < self.merit(candidate):
+            smaller = self.climb(model.counts.merge(into), 3)
+            if penalty > _MERGE_PENALTIES[0] and self.merit(smaller) < self.merit(model):
                 break
             # Later merges touch few states, so the costs of the rest still hold.
-            candidate = smaller
+            model = smaller
             costs = costs[np.ix_(kept, kept)] if stage else self._merge_costs(smaller.counts)
-        return self.best(candidate, original)
+        return self.best(model, original)
 
-    def polish(self, candidate: Candidate) -> Candidate:
+    def polish(self, model: Scored) -> Scored:
         """Move to a sharper or a more cautious prior, for as long as held-out data gains."""
         for priors in _FINAL_PRIORS, _CAUTIOUS_PRIORS:
-            before = candidate
+            before = model
             for prior in priors:
-                counts = candidate.counts.with_prior(prior)
-                trial = self.best(self.judge(counts), self.climb(counts, 8))
-                if trial.score <= candidate.score:
+                counts = model.counts.with_prior(prior)
+                rival = self.best(self.judge(counts), self.climb(counts, 8))
+                if rival.score <= model.score:
                     break
-                candidate = trial
-            if candidate is not before:
+                model = rival
+            if model is not before:
                 break
-        return candidate
+        return model
 
     def _split(self, counts: LatentCounts, keep: float) -> LatentCounts:
         busiest = np.argsort(-counts.occupancy)[: max(self.max_states - counts.n_states, 0)]

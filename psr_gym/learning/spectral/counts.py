@@ -33,12 +33,12 @@ class Basis:
     windows: bool
 
     def __post_init__(self) -> None:
-        checks.whole_number("histories times symbols", self.n_rows, high=MAX_ROWS)
+        checks.whole_number("histories times letters", self.n_rows, high=MAX_ROWS)
         checks.allocation("the system dynamics matrix", len(self.histories), len(self.tests), 8)
 
     @property
     def n_rows(self) -> int:
-        return len(self.histories) * (1 + len(self.histories.symbols))
+        return len(self.histories) * (1 + len(self.histories.letters))
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,7 +47,7 @@ class Counts:
 
     Attributes:
         table: Row h is history h, and row `(1 + s) * len(histories) + h` is its *extension* by
-            symbol s. The columns count what came next: first each test, then each of
+            letter s. The columns count what came next: first each test, then each of
             `tests.trials`.
     """
 
@@ -66,13 +66,13 @@ class Counts:
         tests, operators = basis.tests, model.operators.to_dense()
         checks.allocation("the exact matrix", basis.n_rows, 2 * len(tests))
         states = _history_states(model, basis)
-        openings = np.zeros((tests.symbols.n_openings, *states.shape))
+        openings = np.zeros((tests.letters.n_openings, *states.shape))
         openings[:, 0] = _opening_states(model)
         stepped = (states @ operators).reshape(-1, *states.shape)
         rows = np.concatenate([states[None], stepped, openings]).reshape(basis.n_rows, -1)
 
         members = tests.trials[0][1:]
-        any_outcome = model.readout.sum(axis=2)[tests.symbols.actions(tests.last[members])]
+        any_outcome = model.readout.sum(axis=2)[tests.letters.actions(tests.last[members])]
         trials = _prepend(model, tests, tests.parents[members], any_outcome)
         columns = np.vstack([_test_vectors(model, tests), np.zeros(model.rank), trials])
         return cls(basis, csr_array(_ENDLESS_SAMPLES * (rows @ columns.T).clip(0)))
@@ -83,7 +83,7 @@ class Counts:
 
 def _tallies(basis: Basis, sequences: Sequences) -> list[Callable[[], csr_array]]:
     """A task for each stretch of the text. They overlap, so that no string is lost."""
-    text = basis.tests.symbols.text(sequences)
+    text = basis.tests.letters.text(sequences)
     span = _SHARD + len(basis.histories.levels) + 1 + len(basis.tests.levels)
     parts = (_SHARD, basis.histories, basis.tests, basis.windows)
     return [partial(tally, text[at : at + span], *parts) for at in range(0, len(text), _SHARD)]
@@ -107,14 +107,14 @@ def _opening_states(model: PSR) -> np.ndarray:
 
 def _history_states(model: PSR, basis: Basis) -> np.ndarray:
     """The state after each history, times the history's probability."""
-    histories, symbols = basis.histories, basis.histories.symbols
+    histories, letters = basis.histories, basis.histories.letters
     states, openings = np.zeros((len(histories), model.rank)), _opening_states(model)
     states[0] = model.resting_state * basis.windows
-    for number, (parent, symbol) in enumerate(zip(histories.parents, histories.last, strict=True)):
-        if symbol >= symbols.n_pairs:
-            states[number] = openings[symbol - symbols.n_pairs]
+    for number, (parent, letter) in enumerate(zip(histories.parents, histories.last, strict=True)):
+        if letter >= letters.n_pairs:
+            states[number] = openings[letter - letters.n_pairs]
         elif number:
-            columns, values = model.operators.block(*divmod(symbol, symbols.n_outcomes))
+            columns, values = model.operators.block(*divmod(letter, letters.n_outcomes))
             states[number, columns] = states[parent] @ values
     return states
 
@@ -128,7 +128,7 @@ def _prepend(model: PSR, tests: Strings, numbers: np.ndarray, vectors: np.ndarra
     """Each column vector, multiplied from the left by the operators of its test."""
     vectors = vectors.astype(float)
     for vector, number in zip(vectors, numbers, strict=True):
-        for symbol in reversed(tests.spellings[number]):
-            columns, values = model.operators.block(*divmod(symbol, tests.symbols.n_outcomes))
+        for letter in reversed(tests.spellings[number]):
+            columns, values = model.operators.block(*divmod(letter, tests.letters.n_outcomes))
             vector[:] = values @ vector[columns]
     return vectors

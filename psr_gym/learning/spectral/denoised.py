@@ -85,7 +85,7 @@ class DenoisedLearner(SpectralLearner):
 def _row_states(matrix: SystemMatrix, directions: np.ndarray) -> np.ndarray:
     """The state that best explains each row's sampled entries, weighted by their samples.
 
-    A row with few samples leans on the pooled state of the rows that end in the same symbol.
+    A row with few samples leans on the pooled state of the rows that end in the same letter.
     """
     rank = directions.shape[1]
     by_group, groups = matrix.sample_factors
@@ -107,7 +107,7 @@ def _row_states(matrix: SystemMatrix, directions: np.ndarray) -> np.ndarray:
             states[rows] = np.linalg.solve(grams, pulls[:, :, None])[:, :, 0]
         return states
 
-    endings = np.unique(np.r_[matrix.basis.histories.last, matrix.symbols], return_inverse=True)[1]
+    endings = np.unique(np.r_[matrix.basis.histories.last, matrix.letters], return_inverse=True)[1]
     priors = np.zeros_like(moments)
     for pools in (0 * endings, endings):
         pool = csr_array((np.ones(len(pools)), (pools, np.arange(len(pools)))))

@@ -14,7 +14,7 @@ from psr_gym.learning.spectral.strings import EncodedTest
 
 @dataclass(frozen=True, eq=False)
 class SystemMatrix:
-    """A row for each history, then one for each extension that occurred, sorted by its symbol.
+    """A row for each history, then one for each extension that occurred, sorted by its letter.
 
     Attributes:
         columns: The numbers of the tests in use, the empty one first.
@@ -22,7 +22,7 @@ class SystemMatrix:
         trials: (rows, trials), how often each of `tests.trials` followed.
         predictions: (rows, tests), the probability of each test given the row.
         parents: The history that each extension extends.
-        symbols: The symbol that it adds.
+        letters: The letter that it adds.
     """
 
     basis: Basis
@@ -31,7 +31,7 @@ class SystemMatrix:
     trials: csr_array
     predictions: csr_array
     parents: np.ndarray
-    symbols: np.ndarray
+    letters: np.ndarray
 
     @classmethod
     def of(cls, counts: Counts) -> Self:
@@ -52,14 +52,14 @@ class SystemMatrix:
             tried = np.maximum(trials[row, tests.trials[1][node]], successes.data[level])
             values[level] = before * successes.data[level] / tried
         predictions = csr_array((values, successes.indices, successes.indptr), successes.shape)
-        symbols, parents = np.divmod(extensions, n_histories)
+        letters, parents = np.divmod(extensions, n_histories)
         columns = np.arange(len(tests))
-        return cls(counts.basis, columns, successes, trials, predictions, parents, symbols)
+        return cls(counts.basis, columns, successes, trials, predictions, parents, letters)
 
     def select(self, tests: Iterable[EncodedTest]) -> Self:
         """The same matrix with only these of the counted tests, and the empty one, as columns."""
         counted = self.basis.tests
-        numbers = [counted.numbers.get(counted.symbols.spell(test), -1) for test in tests]
+        numbers = [counted.numbers.get(counted.letters.spell(test), -1) for test in tests]
         if -1 in numbers:
             raise ValueError("a test is not among those that were counted")
         return replace(self, columns=np.unique([0, *numbers]))
@@ -76,12 +76,12 @@ class SystemMatrix:
     @cached_property
     def actions(self) -> np.ndarray:
         """The action of each extension."""
-        return self.basis.tests.symbols.actions(self.symbols)
+        return self.basis.tests.letters.actions(self.letters)
 
     @cached_property
     def action_counts(self) -> np.ndarray:
         """(actions + 1, histories): how often each action, and last a reset, followed."""
-        counts = np.zeros((self.basis.tests.symbols.n_actions + 1, self.n_histories))
+        counts = np.zeros((self.basis.tests.letters.n_actions + 1, self.n_histories))
         np.add.at(counts, (self.actions, self.parents), self.visits[self.n_histories :])
         return counts
 
@@ -95,8 +95,8 @@ class SystemMatrix:
     @cached_property
     def history_probabilities(self) -> np.ndarray:
         histories = self.basis.histories
-        shape = (len(histories), len(histories.symbols))
-        steps = csr_array((self.step_probabilities, (self.parents, self.symbols)), shape)
+        shape = (len(histories), len(histories.letters))
+        steps = csr_array((self.step_probabilities, (self.parents, self.letters)), shape)
         probabilities = np.ones(len(histories))
         for level in histories.levels:
             parents = histories.parents[level]

@@ -33,8 +33,8 @@ def realise(
     n_histories, rank = matrix.n_histories, directions.shape[1]
     before, after = states[:n_histories], states[n_histories:]
     arrivals, n_pairs = matrix.visits[n_histories:], codec.n_inputs * codec.n_outcomes
-    n_steps = matrix.symbols.searchsorted(n_pairs)
-    pairs, firsts = np.unique(matrix.symbols[:n_steps], return_index=True)
+    n_steps = matrix.letters.searchsorted(n_pairs)
+    pairs, firsts = np.unique(matrix.letters[:n_steps], return_index=True)
     checks.allocation("the model's operators", len(pairs) + 1, rank, rank)
     normalizer = _regression(before, weights.sum(axis=0)).sum(axis=1)
 
@@ -59,7 +59,7 @@ def realise(
     if n_steps < len(after):
         initial = np.average(after[opened], axis=0, weights=arrivals[opened])
     openings = np.tile(initial, (len(codec.openings), 1))
-    openings[matrix.symbols[opened] - n_pairs] = after[opened]
+    openings[matrix.letters[opened] - n_pairs] = after[opened]
     operators = Operators.dense(matrices, table.reshape(codec.n_inputs, -1))
     low, high = -_highest(matrix, -directions), _highest(matrix, directions)
     # A sure prediction lies on the edge, where sampling error alone would push it over.

@@ -16,7 +16,7 @@ from psr_gym.learning.base import Learner, best_smoothing
 from psr_gym.learning.spectral.counts import MAX_ROWS, Basis, Counts
 from psr_gym.learning.spectral.matrix import SystemMatrix
 from psr_gym.learning.spectral.realisation import forgetful, realise
-from psr_gym.learning.spectral.strings import MAX_LENGTH, MAX_STRINGS, EncodedTest, Strings, Symbols
+from psr_gym.learning.spectral.strings import MAX_LENGTH, MAX_STRINGS, EncodedTest, Letters, Strings
 from psr_gym.model.psr import PSR
 
 MAX_RANK = 1_000
@@ -32,7 +32,8 @@ _DENSE_SVD_ENTRIES = 200_000
 
 @runtime_checkable
 class TestSelector(Protocol):
-    def select(self, sequences: Sequences, codec: Codec) -> Sequence[EncodedTest]: ...
+    def select(self, sequences: Sequences, codec: Codec, seed: int | None) -> Sequence[EncodedTest]:
+        """The tests for a learner whose `random_state` is `seed`."""
 
 
 class _Choice(NamedTuple):
@@ -78,7 +79,7 @@ class SpectralLearner(Learner):
         self._check()
         tests = self.tests
         if isinstance(tests, TestSelector):
-            tests = tests.select(sequences, codec)
+            tests = tests.select(sequences, codec, self.random_state)
         basis = self.basis(sequences, codec, tests)
 
         def estimate(part: Sequences) -> SystemMatrix:
@@ -101,9 +102,9 @@ class SpectralLearner(Learner):
         Histories begin at the reset if one history, step and test cover a typical episode.
         Longer episodes are read through a sliding window.
         """
-        symbols = Symbols.of(codec)
-        text, typical = symbols.text(sequences), int(np.quantile(sequences.lengths, 0.9))
-        given = None if tests is None else Strings(symbols, map(symbols.spell, tests))
+        letters = Letters.of(codec)
+        text, typical = letters.text(sequences), int(np.quantile(sequences.lengths, 0.9))
+        given = None if tests is None else Strings(letters, map(letters.spell, tests))
         test_length = self.test_length or (2 if typical > 3 else 1)
         test_length = test_length if given is None else len(given.levels)
         history_length = self.history_length
@@ -111,15 +112,15 @@ class SpectralLearner(Learner):
             history_length = min(3, max(1, typical - 1 - test_length))
         windows = typical > history_length + 1 + test_length
 
-        steps = np.flatnonzero((text >= 0) & (text < symbols.n_pairs))
+        steps = np.flatnonzero((text >= 0) & (text < letters.n_pairs))
         rng = np.random.default_rng(self.random_state)
 
         def commonest(starts: np.ndarray, longest: int, size: int) -> Strings:
             if len(starts) > _BASIS_SAMPLE:
                 starts = rng.choice(starts, _BASIS_SAMPLE)
-            return Strings.frequent(symbols, text, starts, longest, size)
+            return Strings.frequent(letters, text, starts, longest, size)
 
-        size = max(1, min(self.max_histories, MAX_ROWS // (1 + len(symbols)) - 1))
+        size = max(1, min(self.max_histories, MAX_ROWS // (1 + len(letters)) - 1))
         if windows:
             histories = commonest(np.arange(len(sequences.actions)), history_length, size)
         else:
@@ -153,7 +154,7 @@ class SpectralLearner(Learner):
         if training is held_out:
             return best
         matrix, held_out = estimate(training), held_out.sample(SCORED_STEPS)
-        affordable = np.sqrt(_TRIED_OPERATOR_ENTRIES / (1 + len(np.unique(matrix.symbols))))
+        affordable = np.sqrt(_TRIED_OPERATOR_ENTRIES / (1 + len(np.unique(matrix.letters))))
         ranks = [self.rank] if self.rank else [r for r in _RANKS if r <= max(affordable, 1)]
         model_of = self._models(matrix, codec, ranks[-1])
         for rank in ranks:

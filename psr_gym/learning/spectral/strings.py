@@ -1,4 +1,4 @@
-"""Sets of histories or tests, as strings of symbols."""
+"""Sets of histories or tests, as strings of letters."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -15,14 +15,14 @@ from psr_gym.data.symbols.sequences import OPENING, Sequences
 EncodedTest = tuple[tuple[int, int], ...]
 """Pairs of an action and an outcome, as the codec numbers them."""
 
-NO_SYMBOL = -1
+NO_LETTER = -1
 MAX_LENGTH = 64
 MAX_STRINGS = 100_000
 
 
 @dataclass(frozen=True)
-class Symbols:
-    """Numbers the pairs of an action and an outcome, and after them the openings."""
+class Letters:
+    """What strings are made of: the pairs of an action and an outcome, and then the openings."""
 
     n_actions: int
     n_outcomes: int
@@ -39,16 +39,16 @@ class Symbols:
     def __len__(self) -> int:
         return self.n_pairs + self.n_openings
 
-    def actions(self, symbols: np.ndarray) -> np.ndarray:
-        """The action of each symbol. A reset counts as one more action."""
-        return np.minimum(symbols // self.n_outcomes, self.n_actions)
+    def actions(self, letters: np.ndarray) -> np.ndarray:
+        """The action of each letter. A reset counts as one more action."""
+        return np.minimum(letters // self.n_outcomes, self.n_actions)
 
     def text(self, sequences: Sequences) -> np.ndarray:
-        """The symbol at each position, and `NO_SYMBOL` where it is unknown and after the end."""
+        """The letter at each position, and `NO_LETTER` where it is unknown and after the end."""
         opens, outcomes = sequences.actions == OPENING, sequences.outcomes
         known = (outcomes >= 0) & (opens | (outcomes < self.n_outcomes))
-        symbols = np.where(opens, self.n_pairs, sequences.actions * self.n_outcomes) + outcomes
-        return np.append(np.where(known, symbols, NO_SYMBOL), np.int32(NO_SYMBOL))
+        letters = np.where(opens, self.n_pairs, sequences.actions * self.n_outcomes) + outcomes
+        return np.append(np.where(known, letters, NO_LETTER), np.int32(NO_LETTER))
 
     def spell(self, test: EncodedTest) -> tuple[int, ...]:
         if not isinstance(test, tuple | list) or any(np.shape(pair) != (2,) for pair in test):
@@ -65,36 +65,36 @@ class Strings:
     """Some strings and all their prefixes, numbered by length and then in order: a trie.
 
     Attributes:
-        spellings: The symbols of each string. String 0 is the empty one.
-        parents: The number of each string without its last symbol.
-        last: The last symbol of each string.
+        spellings: The letters of each string. String 0 is the empty one.
+        parents: The number of each string without its last letter.
+        last: The last letter of each string.
     """
 
-    def __init__(self, symbols: Symbols, spellings: Iterable[tuple[int, ...]]) -> None:
+    def __init__(self, letters: Letters, spellings: Iterable[tuple[int, ...]]) -> None:
         closed = {string[:length] for string in spellings for length in range(len(string) + 1)}
         checks.whole_number("the number of histories or tests", len(closed), 0, MAX_STRINGS)
-        self.symbols = symbols
+        self.letters = letters
         self.spellings = sorted(closed | {()}, key=lambda string: (len(string), string))
         self.numbers = {string: number for number, string in enumerate(self.spellings)}
         self.parents = np.array([self.numbers[string[:-1]] for string in self.spellings])
-        self.last = np.array([string[-1] if string else NO_SYMBOL for string in self.spellings])
+        self.last = np.array([string[-1] if string else NO_LETTER for string in self.spellings])
         self.lengths = np.array([len(string) for string in self.spellings])
 
     @classmethod
     def frequent(
-        cls, symbols: Symbols, text: np.ndarray, starts: np.ndarray, longest: int, size: int
+        cls, letters: Letters, text: np.ndarray, starts: np.ndarray, longest: int, size: int
     ) -> Self:
         """The `size` commonest strings that begin at `starts` and stay within their sequence."""
         found: list[tuple[tuple[int, ...], int]] = []
         level: list[tuple[int, ...]] = [()]
-        nodes, width = np.zeros(len(starts), np.int64), len(symbols) + 1
+        nodes, width = np.zeros(len(starts), np.int64), len(letters) + 1
         for depth in range(longest):
             if depth:
                 starts, nodes = starts[nodes > 0], nodes[nodes > 0] - 1
-            numbers, following = _blank_table(len(level), symbols), text[starts + depth]
+            numbers, following = _blank_table(len(level), letters), text[starts + depth]
             keys = nodes * width + np.where(following < 0, width - 1, following)
             counts = np.bincount(keys, minlength=numbers.size)
-            counts.reshape(-1, width)[:, symbols.n_pairs if depth else -1 :] = 0
+            counts.reshape(-1, width)[:, letters.n_pairs if depth else -1 :] = 0
             seen = np.flatnonzero(counts)
             kept = seen[np.argsort(-counts[seen], kind="stable")[:size]]
             numbers.flat[kept] = np.arange(1, len(kept) + 1)
@@ -102,7 +102,7 @@ class Strings:
             level = [(*level[key // width], key % width) for key in kept.tolist()]
             found += zip(level, counts[kept].tolist(), strict=True)
         found.sort(key=lambda item: -item[1])
-        return cls(symbols, (string for string, _ in found[:size]))
+        return cls(letters, (string for string, _ in found[:size]))
 
     def __len__(self) -> int:
         return len(self.spellings)
@@ -117,15 +117,15 @@ class Strings:
     def trials(self) -> tuple[np.ndarray, np.ndarray]:
         """A *trial* is a string without its last outcome. These are one string of each trial,
         and the trial of each string; the empty string has trial 0 to itself."""
-        keys = self.parents * (self.symbols.n_actions + 1) + self.symbols.actions(self.last)
+        keys = self.parents * (self.letters.n_actions + 1) + self.letters.actions(self.last)
         return np.unique(keys, return_index=True, return_inverse=True)[1:]
 
     def children(self) -> np.ndarray:
-        """The number of each string followed by each symbol, or 0. `NO_SYMBOL` finds 0 too.
+        """The number of each string followed by each letter, or 0. `NO_LETTER` finds 0 too.
 
         The strings after the last that has a child have no row.
         """
-        table = _blank_table(self.parents.max() + 1, self.symbols)
+        table = _blank_table(self.parents.max() + 1, self.letters)
         table[self.parents[1:], self.last[1:]] = np.arange(1, len(self))
         return table
 
@@ -141,9 +141,9 @@ class Strings:
             yield starts, nodes
 
 
-def _blank_table(n_strings: int, symbols: Symbols) -> np.ndarray:
-    checks.allocation("the index of histories or tests", n_strings, len(symbols), item_bytes=12)
-    return np.zeros((n_strings, len(symbols) + 1), np.int32)
+def _blank_table(n_strings: int, letters: Letters) -> np.ndarray:
+    checks.allocation("the index of histories or tests", n_strings, len(letters), item_bytes=12)
+    return np.zeros((n_strings, len(letters) + 1), np.int32)
 
 
 def look_up(keys: np.ndarray, wanted: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, ...]:

@@ -4,7 +4,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from psr_gym.jit import kernel
-from psr_gym.learning.spectral.strings import NO_SYMBOL, Strings
+from psr_gym.learning.spectral.strings import NO_LETTER, Strings
 
 
 def tally(
@@ -15,20 +15,20 @@ def tally(
     Tests and trials form one tree, in which a test's parent is its trial, and a trial's is the
     test before it. So all that begins at a position is one leaf and its ancestors.
     """
-    symbols, (members, trial_of) = tests.symbols, tests.trials
-    text, children = np.append(text, np.int32(NO_SYMBOL)), tests.children()
-    trial_columns = np.zeros((len(children), symbols.n_actions + 1), np.int32)
-    trials = tests.parents[members[1:]], symbols.actions(tests.last[members[1:]])
+    letters, (members, trial_of) = tests.letters, tests.trials
+    text, children = np.append(text, np.int32(NO_LETTER)), tests.children()
+    trial_columns = np.zeros((len(children), letters.n_actions + 1), np.int32)
+    trials = tests.parents[members[1:]], letters.actions(tests.last[members[1:]])
     trial_columns[trials] = len(tests) + np.arange(1, len(members))
-    actions = symbols.actions(np.arange(len(symbols) + 1))
+    actions = letters.actions(np.arange(len(letters) + 1))
     leaves = _leaves(text, actions, children, trial_columns)
 
-    starts = np.flatnonzero(text[:n_starts] >= (0 if windows else symbols.n_pairs))
+    starts = np.flatnonzero(text[:n_starts] >= (0 if windows else letters.n_pairs))
     rows, ends = _occurrences(
-        text, starts, histories.children(), len(histories), len(histories.levels), symbols.n_pairs
+        text, starts, histories.children(), len(histories), len(histories.levels), letters.n_pairs
     )
     column_parents = np.r_[-1, len(tests) + trial_of[1:], tests.parents[members]].astype(np.int32)
-    shape = (len(histories) * (1 + len(symbols)), len(column_parents))
+    shape = (len(histories) * (1 + len(letters)), len(column_parents))
     return csr_array(_add_up(*_by_row(rows, ends, leaves, shape[0]), column_parents), shape)
 
 
@@ -65,17 +65,17 @@ def _occurrences(
     for start in starts:
         node, at = 0, start
         while True:
-            symbol = text[at]
-            is_step = 0 <= symbol < n_pairs
+            letter = text[at]
+            is_step = 0 <= letter < n_pairs
             # Only the empty history is extended by a reset, and it is not counted before one.
             if is_step or node > 0:
                 rows[found], ends[found], found = node, at, found + 1
             if is_step or node == 0:
-                rows[found], ends[found] = (1 + symbol) * n_histories + node, at + 1
+                rows[found], ends[found] = (1 + letter) * n_histories + node, at + 1
                 found += 1
-            if node >= len(children) or children[node, symbol] == 0:
+            if node >= len(children) or children[node, letter] == 0:
                 break
-            node, at = children[node, symbol], at + 1
+            node, at = children[node, letter], at + 1
     return rows[:found], ends[:found]
 
 

@@ -17,7 +17,7 @@ def test_likelihood_and_emission_update_agree_with_hmmlearn(n_states):
     episodes = Episodes.from_arrays(symbols)
     codec = fit_codec(episodes, OBSERVATIONS_ONLY)
     counts = starts.scattered(codec, n_states, SHARED, rng)
-    transitions, emissions, openings, _ = (array.astype(float) for array in counts.factors)
+    transitions, emissions, openings, _ = (array.astype(float) for array in counts.parameters)
     peer = hmm.CategoricalHMM(n_states, n_iter=1, init_params="", n_features=5)
     # hmmlearn's first state emits a symbol, so its start is one transition further on.
     peer.startprob_, peer.transmat_, peer.emissionprob_ = (

@@ -45,16 +45,19 @@ def tiny_case(seed, n_states=3):
 @given(st.integers(0, 10_000))
 def test_expected_counts_equal_a_sum_over_all_state_paths(seed):
     sequences, model = tiny_case(seed)
-    factors, log_likelihood = model.factors, 0.0
-    transitions, emissions = np.zeros(factors.transitions.shape), np.zeros(factors.emissions.shape)
+    parameters, log_likelihood = model.parameters, 0.0
+    transitions, emissions = (
+        np.zeros(parameters.transitions.shape),
+        np.zeros(parameters.emissions.shape),
+    )
     paths = np.array(list(itertools.product(range(3), repeat=5)))
     for start in sequences.starts:
         actions, outcomes = (
             a[start + 1 : start + 5] for a in (sequences.actions, sequences.outcomes)
         )
         moves, shows = (actions, paths[:, :-1], paths[:, 1:]), (actions, outcomes, paths[:, 1:])
-        weights = factors.starts[sequences.outcomes[start], paths[:, 0]].astype(float)
-        weights *= (factors.transitions[moves] * factors.emissions[shows]).prod(axis=1)
+        weights = parameters.starts[sequences.outcomes[start], paths[:, 0]].astype(float)
+        weights *= (parameters.transitions[moves] * parameters.emissions[shows]).prod(axis=1)
         log_likelihood += np.log(weights.sum())
         np.add.at(transitions, moves, weights[:, None] / weights.sum())
         np.add.at(emissions, shows, weights[:, None] / weights.sum())

@@ -9,10 +9,10 @@ from psr_gym.data.symbols.sequences import OPENING, Sequences
 from psr_gym.learning.spectral import counts as counts_module
 from psr_gym.learning.spectral.counts import Basis, Counts
 from psr_gym.learning.spectral.matrix import SystemMatrix
-from psr_gym.learning.spectral.strings import Strings, Symbols
+from psr_gym.learning.spectral.strings import Letters, Strings
 
-SYMBOLS = Symbols(n_actions=2, n_outcomes=3, n_openings=2)
-RESET = SYMBOLS.n_pairs
+LETTERS = Letters(n_actions=2, n_outcomes=3, n_openings=2)
+RESET = LETTERS.n_pairs
 
 words = st.lists(
     st.tuples(st.integers(RESET, RESET + 1), st.lists(st.integers(0, 5), min_size=1, max_size=9)),
@@ -29,11 +29,11 @@ def encoded(words):
 
 def basis_of(words, windows, size=25):
     sequences = encoded(words)
-    text = SYMBOLS.text(sequences)
+    text = LETTERS.text(sequences)
     starts = np.arange(len(text) - 1) if windows else sequences.starts
     steps = np.flatnonzero(sequences.actions != OPENING)
-    histories = Strings.frequent(SYMBOLS, text, starts, 2, size)
-    return Basis(histories, Strings.frequent(SYMBOLS, text, steps, 3, size), windows)
+    histories = Strings.frequent(LETTERS, text, starts, 2, size)
+    return Basis(histories, Strings.frequent(LETTERS, text, steps, 3, size), windows)
 
 
 def substrings(words, windows):
@@ -48,9 +48,9 @@ def substrings(words, windows):
 def ratio_of_counts(seen, history, test):
     """The estimate and its last denominator, straight from the definition."""
     probability, tried = 1.0, 0
-    for symbol in test:
-        tried = sum(seen[(*history, symbol // 3 * 3 + outcome)] for outcome in range(3))
-        history = (*history, symbol)
+    for letter in test:
+        tried = sum(seen[(*history, letter // 3 * 3 + outcome)] for outcome in range(3))
+        history = (*history, letter)
         if not seen[history]:
             return 0.0, tried
         probability *= seen[history] / tried
@@ -62,7 +62,7 @@ def test_every_estimate_and_sample_count_matches_the_definition(words, windows):
     basis, seen = basis_of(words, windows), substrings(words, windows)
     matrix = SystemMatrix.of(Counts.of(encoded(words), basis))
     rows = basis.histories.spellings.copy()
-    rows += [(*rows[row], last) for row, last in zip(matrix.parents, matrix.symbols, strict=True)]
+    rows += [(*rows[row], last) for row, last in zip(matrix.parents, matrix.letters, strict=True)]
     expected = np.array([
         [ratio_of_counts(seen, row, test) for test in basis.tests.spellings[1:]] for row in rows
     ])  # fmt: skip
@@ -94,8 +94,8 @@ def test_counts_add_across_episodes_and_do_not_depend_on_the_shards(words, windo
 
 
 def test_an_estimate_of_zero_is_not_a_missing_entry():
-    tests = Strings(SYMBOLS, [(0, 3), (1, 3), (3,)])
-    basis = Basis(Strings(SYMBOLS, [(RESET,)]), tests, windows=False)
+    tests = Strings(LETTERS, [(0, 3), (1, 3), (3,)])
+    basis = Basis(Strings(LETTERS, [(RESET,)]), tests, windows=False)
     matrix = SystemMatrix.of(Counts.of(encoded([(RESET, 0, 0)] * 7), basis))
     found = zip(matrix.entries.toarray()[1], matrix.samples[1], strict=True)
     assert dict(zip(tests.spellings, found, strict=True)) == {
@@ -106,7 +106,7 @@ def test_an_estimate_of_zero_is_not_a_missing_entry():
 def test_selecting_tests_equals_counting_only_them():
     words = [(RESET, *np.random.default_rng(0).integers(6, size=400).tolist())]
     pool, chosen = basis_of(words, True, 300), [((0, 1), (1, 2)), ((1, 0),)]
-    alone = Basis(pool.histories, Strings(SYMBOLS, map(SYMBOLS.spell, chosen)), True)
+    alone = Basis(pool.histories, Strings(LETTERS, map(LETTERS.spell, chosen)), True)
     selected, direct = (
         SystemMatrix.of(Counts.of(encoded(words), basis)).select(chosen) for basis in (pool, alone)
     )
@@ -117,7 +117,7 @@ def test_selecting_tests_equals_counting_only_them():
 
 
 def test_a_matrix_past_the_limit_is_refused():
-    symbols = Symbols(1, 30_000, 1)
-    strings = Strings(symbols, [(symbol,) for symbol in range(30_000)])
-    with pytest.raises(ValueError, match="histories times symbols"):
+    letters = Letters(1, 30_000, 1)
+    strings = Strings(letters, [(letter,) for letter in range(30_000)])
+    with pytest.raises(ValueError, match="histories times letters"):
         Basis(strings, strings, True)

@@ -18,16 +18,16 @@ from psr_gym.learning.spectral.low_rank import Objective, gradient_descent, lbfg
 from psr_gym.learning.spectral.matrix import SystemMatrix
 from psr_gym.learning.spectral.realisation import forgetful
 from psr_gym.learning.spectral.standard import leading_directions
-from psr_gym.learning.spectral.strings import Strings, Symbols
+from psr_gym.learning.spectral.strings import Letters, Strings
 
 both = pytest.mark.parametrize("learner", [SpectralLearner, DenoisedLearner])
 
 
 def full_basis(model, windows):
-    symbols = Symbols.of(model.codec)
-    pairs = list(product(range(symbols.n_pairs), repeat=2))
-    histories = pairs if windows else [(symbols.n_pairs, *pair) for pair in pairs]
-    return Basis(Strings(symbols, histories), Strings(symbols, pairs), windows)
+    letters = Letters.of(model.codec)
+    pairs = list(product(range(letters.n_pairs), repeat=2))
+    histories = pairs if windows else [(letters.n_pairs, *pair) for pair in pairs]
+    return Basis(Strings(letters, histories), Strings(letters, pairs), windows)
 
 
 def known_system(seed):
@@ -189,7 +189,7 @@ def test_a_selector_stands_for_the_tests_it_selects(learner):
     tests = [((0, 1),), ((1, 0), (0, 2))]
 
     class Selector:
-        def select(self, sequences, codec):
+        def select(self, sequences, codec, seed):
             return tests
 
     data = collect(known_system(0)[0], 2_000, seed=0)
