@@ -223,16 +223,23 @@ class Episodes(Storable, stored_as="episodes"):
         lengths = np.minimum(lengths, self.lengths)
         return self._select(np.flatnonzero(lengths), lengths[lengths != 0])
 
-    def _select(self, chosen: np.ndarray, lengths: np.ndarray) -> Self:
-        steps = ranges(self.first_steps[chosen], lengths)
-        positions = ranges(self.first_positions[chosen], lengths + 1)
+    def where(self, steps: np.ndarray) -> Self:
+        """The flagged steps. Each unbroken run of them within an episode becomes an episode."""
+        flags = np.insert(steps, self.first_steps, False).astype(np.int8)
+        begins, ends = np.flatnonzero(np.diff(flags, append=0)).reshape(-1, 2).T
+        chosen = self.first_positions.searchsorted(begins, "right") - 1
+        return self._select(chosen, ends - begins, begins - self.first_positions[chosen])
+
+    def _select(self, chosen: np.ndarray, lengths: np.ndarray, skip: np.ndarray | int = 0) -> Self:
+        steps = ranges(self.first_steps[chosen] + skip, lengths)
+        positions = ranges(self.first_positions[chosen] + skip, lengths + 1)
         return replace(
             self,
             observation_rows=self.observation_rows[positions],
             action_indices=self.action_indices[steps],
             rewards=self.rewards[steps],
             lengths=lengths,
-            terminated=self.terminated[chosen] & (lengths == self.lengths[chosen]),
+            terminated=self.terminated[chosen] & (skip + lengths == self.lengths[chosen]),
             action_masks=None if self.action_masks is None else self.action_masks[positions],
             missing=None if self.missing is None else self.missing[positions],
         )

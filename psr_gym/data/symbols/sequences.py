@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from psr_gym.data.episodes import ranges
+from psr_gym.data.holdout import held_out_steps
 
 if TYPE_CHECKING:
     from psr_gym.workers import Distributed
@@ -19,8 +20,6 @@ UNKNOWN_OPENING, MIDWAY = -2, -1
 
 LONGEST_PIECE = 4_096
 """Where long episodes are cut to bound memory, at the loss of one link in so many."""
-
-_MIN_PIECES = 100
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,19 +75,18 @@ class Sequences:
         return pieces[np.sort(drawn[np.cumsum(pieces.lengths[drawn]) <= steps])]
 
     def split(self) -> tuple["Sequences", "Sequences"]:
-        """Training and held-out parts: every fifth sequence, after a few long ones are cut up.
+        """The training and held-out parts. With only one step, both are the whole."""
+        held_out = held_out_steps(self.lengths)
+        return (self._where(~held_out), self._where(held_out)) if held_out.any() else (self, self)
 
-        With fewer than five pieces there is nothing to spare, and both parts are the whole.
-        """
-        pieces = self.cut(max(20, self.n_steps // _MIN_PIECES)) if len(self) < 10 else self
-        held_out = np.arange(len(pieces)) % 5 == 4
-        if not held_out.any():
-            return self, self
-        kept = np.repeat(~held_out, pieces.lengths + 1)
-        if pieces is not self:  # Neighbouring pieces of the training part join up again.
-            cuts = pieces.starts[1:][pieces.outcomes[pieces.starts[1:]] == MIDWAY]
-            kept[cuts] &= ~kept[cuts - 1]
-        return self._like(pieces.actions[kept], pieces.outcomes[kept]), pieces[held_out]
+    def _where(self, steps: np.ndarray) -> "Sequences":
+        """The flagged steps. A run of them that begins within a sequence opens with `MIDWAY`."""
+        chosen = np.insert(steps, self.starts - np.arange(len(self)), False)
+        kept = chosen | np.roll(chosen, -1)
+        actions, outcomes = self.actions[kept], self.outcomes[kept]
+        cuts = ~chosen[kept] & (actions != OPENING)
+        actions[cuts], outcomes[cuts] = OPENING, MIDWAY
+        return self._like(actions, outcomes)
 
     def runs(self, n_runs: int) -> list["Sequences"]:
         """At most `n_runs` views of about equal size, which divide no sequence."""

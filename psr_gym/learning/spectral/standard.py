@@ -150,8 +150,6 @@ class SpectralLearner(Learner):
         best = _Choice(-np.inf, self.rank or 1, 0.0, 1.0)
         training, held_out = sequences.split()
         if training is held_out:
-            training, held_out = sequences.cut(max(1, sequences.n_steps // 5)).split()
-        if training is held_out:
             return best
         matrix, held_out = estimate(training), held_out.sample(SCORED_STEPS)
         affordable = np.sqrt(_TRIED_OPERATOR_ENTRIES / (1 + len(np.unique(matrix.letters))))

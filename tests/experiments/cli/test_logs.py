@@ -139,14 +139,15 @@ def test_held_out_steps_are_hidden_from_the_learner_and_scored_alone(n_episodes)
         fitted["model"] = psr_gym.SpectralLearner().fit(part).model_
         return fitted["model"]
 
-    result = held_out_losses(episodes, learn, seed=0)
+    result = held_out_losses(episodes, learn)
     hidden = ~np.isin(episodes.rewards, fitted["steps"])
-    assert hidden.sum() == result["steps"] == 600
+    assert hidden.sum() == result["steps"] == pytest.approx(600, abs=90)
     following = episodes.observation_rows[episodes.step_positions + 1, 0]
     likelihoods = fitted["model"].predict_proba(episodes)[hidden, following[hidden]]
     assert result["losses"]["model"] == pytest.approx(-np.log(likelihoods).mean())
-    entropy = -0.1 * math.log(0.1) - 0.9 * math.log(0.9)
-    assert result["losses"]["first-order chain"] == pytest.approx(entropy, abs=0.06)
+    changed = following != episodes.observation_rows[episodes.step_positions, 0]
+    true_loss = -np.log(np.where(changed, 0.1, 0.9))[hidden].mean()
+    assert result["losses"]["first-order chain"] == pytest.approx(true_loss, abs=0.03)
     assert result["losses"]["frequencies"] == pytest.approx(math.log(2), abs=0.06)
 
 

@@ -79,7 +79,7 @@ def fit(
     if agent is not None and not (episodes.rewards.any() and episodes.action_layout.n > 1):
         raise ValueError("a policy needs a log with rewards and with more than one action")
     with workers(scheduler):
-        losses = held_out_losses(episodes, lambda part: psr_gym.learn(part, seed), seed)
+        losses = held_out_losses(episodes, lambda part: psr_gym.learn(part, seed))
         _say(["", *describe_losses(losses)])
         model = psr_gym.learn(episodes, seed)
     model = replace(model, origin=episodes.origin | model.origin | {"held_out": losses})

@@ -6,53 +6,35 @@ from typing import Any
 import numpy as np
 from gymnasium.spaces import Discrete
 
-from psr_gym.data.episodes import Episodes, ranges
+from psr_gym.data.episodes import Episodes
+from psr_gym.data.holdout import held_out_steps
 from psr_gym.data.symbols.alphabet import UNSEEN
+from psr_gym.model.dynamics import TINY
 from psr_gym.model.psr import PSR
 
 MIN_STEPS = 10
-_SHARE = 0.2
-_MANY_EPISODES = 10
 _STRENGTHS = np.geomspace(0.1, 1e5, 25)
 
 
-def held_out_losses(
-    episodes: Episodes, learn: Callable[[Episodes], PSR], seed: int
-) -> dict[str, Any] | None:
+def held_out_losses(episodes: Episodes, learn: Callable[[Episodes], PSR]) -> dict[str, Any] | None:
     """The log-loss of a model and of two baselines, all fitted without the held-out steps.
 
     None if the log has too few steps, or nothing to predict.
     """
-    kept, part = _training_lengths(episodes, seed)
-    trained = np.zeros(episodes.n_steps, bool)
-    trained[ranges(episodes.first_steps, kept)] = True
+    hidden = held_out_steps(episodes.lengths)
     scored = episodes.observed[episodes.step_positions + 1]
-    n_trained, n_held_out = int((scored & trained).sum()), int((scored & ~trained).sum())
+    trained, held_out = scored & ~hidden, scored & hidden
     constant = episodes.observation_space == Discrete(1)
-    if constant or episodes.n_steps < MIN_STEPS or not (n_trained and n_held_out):
+    if constant or episodes.n_steps < MIN_STEPS or not (trained.any() and held_out.any()):
         return None
-    training = episodes.beginnings(kept)
-    model = learn(training)
-    # Training steps begin their episodes, so they score the same in both, and cancel.
-    total = model.score(episodes) * (n_trained + n_held_out) - model.score(training) * n_trained
-    baselines = _baseline_losses(model, episodes, scored & trained, scored & ~trained)
-    return {"part": part, "steps": n_held_out, "losses": {"model": -total / n_held_out} | baselines}
+    losses = _losses(learn(episodes.where(~hidden)), episodes, trained, held_out)
+    return {"part": "a fifth of the log", "steps": int(held_out.sum()), "losses": losses}
 
 
-def _training_lengths(episodes: Episodes, seed: int) -> tuple[np.ndarray, str]:
-    """How many of each episode's first steps are for training, and the rest in words."""
-    lengths = episodes.lengths
-    if len(episodes) >= _MANY_EPISODES and lengths.max() <= 2 * _SHARE * episodes.n_steps:
-        held_out = np.random.default_rng(seed).permutation(len(episodes)) < _SHARE * len(episodes)
-        return np.where(held_out, 0, lengths), "a random fifth of the episodes"
-    whose = "the log" if len(episodes) == 1 else "each episode"
-    return np.ceil((1 - _SHARE) * lengths).astype(np.int64), f"the last fifth of {whose}"
-
-
-def _baseline_losses(
+def _losses(
     model: PSR, episodes: Episodes, trained: np.ndarray, held_out: np.ndarray
 ) -> dict[str, float]:
-    """Frequencies, and a chain on the last observation and the action, over the model's symbols.
+    """Of the model, a chain on the last observation and the action, and frequencies.
 
     The chain's counts are smoothed towards those given less, as far as leave-one-out says.
     """
@@ -81,4 +63,9 @@ def _baseline_losses(
     simpler = (smoothed(contexts, frequencies) for contexts in (last, actions))
     prior = min(simpler, key=lambda probabilities: loss(probabilities, trained))
     chain = smoothed(last * episodes.action_layout.n + actions, prior)
-    return {"first-order chain": loss(chain, held_out), "frequencies": loss(frequencies, held_out)}
+    modelled = np.concatenate([
+        model.columns.probability(predicted, symbols[before[steps] + 1])
+        for steps, predicted in model.predictions(model.codec.encode(episodes))
+    ]).clip(TINY)  # fmt: skip
+    given = {"model": modelled, "first-order chain": chain, "frequencies": frequencies}
+    return {name: loss(probabilities, held_out) for name, probabilities in given.items()}
