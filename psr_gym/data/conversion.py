@@ -10,7 +10,7 @@ from psr_gym.data.episodes import Episodes
 from psr_gym.data.labels import labelled
 from psr_gym.data.spaces import ActionLayout, Layout
 
-_OBSERVED = "psr_gym_observed"
+_OBSERVED, _LABELS = "psr_gym_observed", "psr_gym_labels"
 
 
 def to_pandas(episodes: Episodes) -> pd.DataFrame:
@@ -49,7 +49,8 @@ def to_minari(episodes: Episodes, dataset_id: str, **metadata: Any) -> Any:
         last = np.arange(len(episode.rewards), 0, -1) == 1
         infos = {} if episode.action_masks is None else {"action_mask": episode.action_masks}
         if episodes.missing is not None:
-            infos[_OBSERVED] = observed[first : first + len(last) + 1]
+            # As a column, since Minari cannot read a flat array back from Arrow.
+            infos[_OBSERVED] = observed[first : first + len(last) + 1, None]
         buffers.append(
             EpisodeBuffer(
                 observations=episode.observations,
@@ -60,18 +61,16 @@ def to_minari(episodes: Episodes, dataset_id: str, **metadata: Any) -> Any:
                 infos=infos,
             )
         )
-    spaces = {
-        "observation_space": episodes.observation_space,
-        "action_space": episodes.action_space,
-    }
-    # Minari would otherwise store image-like observations with loss.
-    return minari.create_dataset_from_buffers(
-        dataset_id, buffers, **spaces | {"jpeg_encoding": False} | metadata
-    )
+    seen, acted = episodes.observation_layout, episodes.action_layout
+    # JPEG would store image-like observations with loss.
+    options = {"observation_space": seen.space, "action_space": acted.space, "jpeg_encoding": False}
+    dataset = minari.create_dataset_from_buffers(dataset_id, buffers, **options | metadata)
+    dataset.storage.update_metadata({_LABELS: [[it.names, it.labels] for it in (seen, acted)]})
+    return dataset
 
 
 def from_minari(dataset: Any) -> Episodes:
-    """The episodes of a `MinariDataset`, with the action masks in its infos."""
+    """The episodes of a `MinariDataset`, with its action masks and any labels of ours."""
     if not hasattr(dataset, "iterate_episodes"):
         raise ValueError("from_minari takes a dataset, as minari.load_dataset returns it")
     acted, stored = ActionLayout(dataset.action_space), list(dataset.iterate_episodes())
@@ -90,4 +89,10 @@ def from_minari(dataset: Any) -> Episodes:
         dataset.observation_space,
         dataset.action_space,
     )
-    return replace(episodes, missing=~np.concatenate(observed)) if observed else episodes
+    seen_as, acted_as = dataset.storage.metadata.get(_LABELS, ((), ()))
+    return replace(
+        episodes,
+        observation_layout=Layout(dataset.observation_space, *seen_as),
+        action_layout=ActionLayout(dataset.action_space, *acted_as),
+        missing=~np.concatenate(observed).ravel() if observed else None,
+    )
