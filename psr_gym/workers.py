@@ -1,4 +1,4 @@
-"""Where parallel work runs. Results come in the order of the tasks, whoever ran them."""
+"""Where parallel work runs. By default results come in the tasks' order, whoever ran them."""
 
 import multiprocessing
 import os
@@ -8,7 +8,7 @@ from contextlib import AbstractContextManager
 from functools import cache, partial
 from typing import Any, Generic, TypeVar
 
-from joblib import Parallel, cpu_count, delayed
+from joblib import Parallel, cpu_count, delayed, effective_n_jobs, wrap_non_picklable_objects
 from joblib.parallel import get_active_backend
 from threadpoolctl import ThreadpoolController
 
@@ -20,6 +20,13 @@ def run(tasks: Sequence[Callable[[], Result]]) -> Iterator[Result]:
     """Run tasks on the configured joblib backend, or else on threads."""
     # Dask scatters a large argument, which then dies with its worker. A bound one is sent again.
     return _run([delayed(task)() for task in tasks])
+
+
+def stream(
+    tasks: Sequence[Callable[[], Result]], n_jobs: int, ordered: bool = True
+) -> Iterator[Result]:
+    """Run tasks on the configured joblib backend, or else in processes."""
+    return _results([delayed(task)() for task in tasks], n_jobs, ordered)
 
 
 def on_threads(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
@@ -92,8 +99,21 @@ def _run(calls: list[tuple]) -> Iterator[Any]:
     if len(calls) == 1 or n_jobs == 1:
         return (function(*arguments) for function, arguments, _ in calls)
     # A batch would pull its items onto one worker, and a memory map would recompile the kernels.
-    options = {"batch_size": 1, "max_nbytes": None, "return_as": "generator"}
-    return Parallel(n_jobs, prefer="threads", **options)(calls)
+    return _results(calls, n_jobs, True, prefer="threads", batch_size=1, max_nbytes=None)
+
+
+def _results(calls: list[tuple], n_jobs: int, ordered: bool, **options: Any) -> Iterator[Any]:
+    if get_active_backend()[0].supports_return_generator:
+        return_as = "generator" if ordered else "generator_unordered"
+        yield from Parallel(n_jobs, return_as=return_as, **options)(calls)
+        return
+    # The multiprocessing backend pickles no closures. It also returns all results at once, so
+    # calls go in waves, which bounds the memory and lets the caller keep what is done.
+    calls = [(wrap_non_picklable_objects(call, keep_wrapper=False), *rest) for call, *rest in calls]
+    wave = effective_n_jobs(n_jobs)
+    with Parallel(n_jobs, **options) as parallel:
+        for first in range(0, len(calls), wave):
+            yield from parallel(calls[first : first + wave])
 
 
 def _n_jobs() -> int:

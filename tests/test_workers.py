@@ -11,6 +11,7 @@ import joblib
 import numpy as np
 import pytest
 
+import psr_agents
 import psr_gym
 from psr_gym import workers
 from psr_gym.data.symbols import fitting
@@ -94,10 +95,28 @@ def once_fatal(marker, function):
     return call
 
 
-@pytest.mark.parametrize("config", [{}, {"backend": "loky", "n_jobs": 2}], ids=["threads", "loky"])
-def test_local_workers_change_no_model(shards, alone, config):
+BACKENDS = [{}] + [{"backend": b} for b in ("loky", "multiprocessing", "threading", "sequential")]
+
+
+@pytest.mark.parametrize("config", BACKENDS, ids=str)
+def test_local_workers_change_no_model(alone, config, tmp_path):
     with joblib.parallel_config(**config):
+        shards = collected(tmp_path, lambda: gym.make(f"psr_gym:{TORUS}"))
         np.testing.assert_allclose(predictions(shards), alone, atol=1e-6)
+
+
+def from_collection_to_values():
+    episodes = psr_gym.collect_in_parallel("FrozenLake-v1", 600, seed=0, shard_steps=200)
+    tracked = psr_gym.learn(episodes, seed=0).track(episodes)
+    agent = psr_agents.FittedQ(n_iterations=3, random_state=0).fit(tracked)
+    return [agent.q_values(state) for state in tracked.observation_rows[:100]]
+
+
+@pytest.mark.parametrize("config", BACKENDS[1:], ids=str)
+def test_local_workers_change_no_agent(config):
+    with joblib.parallel_config(**config, n_jobs=2):
+        found = from_collection_to_values()
+    np.testing.assert_allclose(found, from_collection_to_values(), atol=1e-6)
 
 
 def test_a_worker_process_starts_no_threads_of_its_own(client):

@@ -22,6 +22,10 @@ Progress = Callable[[str, int, int], None]
 """Called with a study's name, the repeats that are done, and all its repeats."""
 
 
+def result_files(name: str, out: Path) -> list[Path]:
+    return [out / f"{name}.{suffix}" for suffix in ("csv", "png", "json")]
+
+
 def reproduce(
     name: str,
     out: str | os.PathLike[str],

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import asdict, dataclass
-from importlib.metadata import version
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,8 +11,10 @@ import joblib
 import numpy as np
 import pandas as pd
 
-from psr_experiments.studies import Progress
+from psr_experiments.staging import staged
+from psr_experiments.studies import Progress, result_files
 from psr_experiments.studies.plots import Panel, draw
+from psr_gym import __version__, workers
 from psr_gym.storage import atomic_path
 
 Row = dict[str, Any]
@@ -53,7 +55,7 @@ class Study:
         self, name: str, out: Path, seed: int, quick: bool, data: Any, progress: Progress | None
     ) -> list[Path]:
         settings = self.quick if quick else self.full
-        record = {"study": name, "version": version("psr-gym"), "seed": seed, "quick": quick}
+        record = {"study": name, "version": __version__, "seed": seed, "quick": quick}
         record |= asdict(settings) | ({} if data is None else {"data": joblib.hash(data)})
         description = json.dumps(record, indent=2) + "\n"
         folder = out / "repeats" / f"{name}-{joblib.hash(description)}"
@@ -66,19 +68,20 @@ class Study:
         left = [Repeat(n, seed, data) for n, part in enumerate(parts) if not part.exists()]
         report = progress or (lambda *_: None)
         report(name, len(parts) - len(left), len(parts))
-        parallel = joblib.Parallel(-1 if len(left) > 1 else 1, return_as="generator_unordered")
-        results = parallel(joblib.delayed(_rows)(self.measure, settings, repeat) for repeat in left)
+        tasks = [partial(_rows, self.measure, settings, repeat) for repeat in left]
+        results = workers.stream(tasks, -1 if len(left) > 1 else 1, ordered=False)
         for done, (number, rows) in enumerate(results, len(parts) - len(left) + 1):
-            _write(parts[number], rows)
+            with atomic_path(parts[number]) as temporary:
+                temporary.write_text(rows)
             report(name, done, len(parts))
 
         table = pd.DataFrame([row for part in parts for row in json.loads(part.read_text())])
-        paths = [out / f"{name}.{suffix}" for suffix in ("csv", "png", "json")]
-        _write(paths[0], table.to_csv(index=False, lineterminator="\n"))
-        with atomic_path(paths[1]) as temporary:
-            draw(table, self.title, self.panels).savefig(temporary, format="png", dpi=110)
-        _write(paths[2], description)
-        return paths
+        with staged(out, f"{name}.json") as scratch:
+            table_file, plot_file, record_file = result_files(name, scratch)
+            table.to_csv(table_file, index=False, lineterminator="\n")
+            draw(table, self.title, self.panels).savefig(plot_file, dpi=110)
+            record_file.write_text(description)
+        return result_files(name, out)
 
 
 def _rows(
@@ -86,8 +89,3 @@ def _rows(
 ) -> tuple[int, str]:
     rows = [{"repeat": repeat.number} | row for row in measure(settings, repeat)]
     return repeat.number, json.dumps(rows, default=np.generic.item)
-
-
-def _write(path: Path, text: str) -> None:
-    with atomic_path(path) as temporary:
-        temporary.write_text(text, encoding="utf-8")

@@ -7,9 +7,8 @@ from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
-from joblib import Parallel, delayed
 
-from psr_gym import checks
+from psr_gym import checks, workers
 from psr_gym.data.collect.loop import checked_budget, collect, split_seed
 from psr_gym.data.episodes import Episodes
 from psr_gym.data.shards import Shards, shard_path, unused_folder
@@ -57,7 +56,7 @@ def collect_shards(
 
 
 def _in_processes(tasks: Sequence[Callable[[], Any]], n_jobs: int) -> list[Any]:
-    return Parallel(n_jobs)(delayed(task)() for task in tasks)
+    return list(workers.stream(tasks, n_jobs))
 
 
 def _save(task: Callable[[], Episodes], path: Path) -> None:

@@ -52,6 +52,12 @@ def test_an_interrupted_study_resumes_and_ends_as_an_unbroken_one(tmp_path):
     assert json.loads(settings.read_text())["sizes"] == [1, 10]
 
 
+@pytest.mark.parametrize("backend", ["loky", "multiprocessing"])
+def test_processes_measure_what_one_core_does(tmp_path, backend):
+    table = run(toy([]), tmp_path / "parallel", backend=backend)[0]
+    assert table.read_text() == run(toy([]), tmp_path / "alone")[0].read_text()
+
+
 def test_repeats_are_reused_only_with_the_same_settings_seed_and_data(tmp_path):
     started = []
     study = toy(started)
