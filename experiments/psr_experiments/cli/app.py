@@ -2,14 +2,16 @@
 
 import sys
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Literal
 
 import typer
 
 from psr_experiments import studies
+from psr_experiments.cli import outputs
 from psr_experiments.cli.logs import commands as log_commands
-from psr_experiments.cli.options import Scheduler, Seed, workers, writable_folder
+from psr_experiments.cli.options import Force, Scheduler, Seed, workers
 from psr_gym import checks
 
 INTERRUPTED = 130
@@ -19,6 +21,10 @@ app = typer.Typer(
     add_completion=False,
     rich_markup_mode=None,
 )
+
+
+class _EnvironmentFailedError(Exception):
+    """Carries an environment's exception past Typer and `main`, which take some for bad input."""
 
 
 @app.command()
@@ -44,18 +50,29 @@ def run(
         int | None, typer.Option(help="Episodes to evaluate on. Default: 10 to 500, by length.")
     ] = None,
     out: Annotated[Path, typer.Option(help="The folder to write to.")] = Path("results/run"),
+    force: Force = False,
     seed: Seed = 0,
     scheduler: Scheduler = None,
 ) -> None:
     """Learn a memory and a policy, and compare with baselines."""
-    from psr_experiments.cli.control.environments import make_env, parse_keywords
-    from psr_experiments.cli.control.run import Settings, default_discount, run_experiment
+    from psr_experiments.cli.control.environments import is_its_fault, make_env, parse_keywords
+    from psr_experiments.cli.control.run import FILES, Settings, default_discount, run_experiment
 
-    with make_env(env_id, parse_keywords(keywords or [])) as env:
-        discount = default_discount(env) if discount is None else discount
-        settings = Settings(env_id, steps, seed, discount, learner, agent, episodes)
-        with workers(scheduler):
-            finished = run_experiment(env, settings, writable_folder(out))
+    arguments = parse_keywords(keywords or [])
+    spelled = {key: repr(value) for key, value in arguments.items()}
+    is_earlier = partial(outputs.is_run_of, out / "results.json", env_id, spelled)
+    job = f"from a run of {env_id} with these keywords"
+    try:
+        with make_env(env_id, arguments) as env:
+            discount = default_discount(env) if discount is None else discount
+            settings = Settings(env_id, spelled, steps, seed, discount, learner, agent, episodes)
+            outputs.claim([out / name for name in FILES], force, job, is_earlier)
+            with workers(scheduler):
+                finished = run_experiment(env, settings, out)
+    except Exception as error:
+        if is_its_fault(error):
+            raise _EnvironmentFailedError(error) from error
+        raise
     if not finished:
         raise typer.Exit(INTERRUPTED)
 
@@ -73,6 +90,7 @@ def reproduce(
         Path | None, typer.Option(exists=True, help="The data, for a study that needs some.")
     ] = None,
     out: Annotated[Path, typer.Option(help="The folder to write to.")] = Path("results"),
+    force: Force = False,
     seed: Seed = 0,
     scheduler: Scheduler = None,
 ) -> None:
@@ -80,13 +98,16 @@ def reproduce(
     from psr_experiments.cli.terminal import progress_bar
 
     checks.one_of("the study", name, *studies.NAMES, "all")
-    folder = writable_folder(out)
+    for study in studies.NAMES if name == "all" else [name]:
+        files = studies.result_files(study, out)
+        is_earlier = partial(outputs.is_study, files[-1], study)
+        outputs.claim(files, force, f"a result of {study}", is_earlier, [data])
     with workers(scheduler), progress_bar(name) as advance_to:
 
         def progress(study: str, done: int, total: int) -> None:
             advance_to(done, total, study)
 
-        written = studies.reproduce(name, folder, seed, quick, data, progress)
+        written = studies.reproduce(name, out, seed, quick, data, progress)
     for path in written:
         print("Wrote", path)
 
@@ -100,6 +121,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return _fail(error.format_message(), error.exit_code)
     except (ValueError, OSError) as error:
         return _fail(str(error), 1)
+    except _EnvironmentFailedError as carrier:
+        (failure,) = carrier.args
+    raise failure
 
 
 def _fail(message: str, status: int) -> int:

@@ -1,10 +1,8 @@
 """Options that several commands share."""
 
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.util import find_spec
-from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -14,6 +12,7 @@ CONNECT_SECONDS = 10
 Seed = Annotated[
     int, typer.Option(min=0, max=2**31 - 1, help="The same seed gives the same result.")
 ]
+Force = Annotated[bool, typer.Option("--force", help="Replace files that another job wrote.")]
 Scheduler = Annotated[
     str | None,
     typer.Option(metavar="ADDRESS", help="Work on this Dask scheduler. Default: all local cores."),
@@ -39,13 +38,3 @@ def workers(scheduler: str | None) -> Iterator[None]:
         raise ValueError(f"cannot reach the scheduler {scheduler!r}: {error}") from error
     with client, joblib.parallel_config(backend="dask", n_jobs=-1):
         yield
-
-
-def writable_folder(folder: Path) -> Path:
-    """Create the folder and try it, so that a long job does not fail at its end."""
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        tempfile.TemporaryFile(dir=folder).close()
-    except OSError as error:
-        raise ValueError(f"cannot write to the folder {folder}: {error.strerror}") from error
-    return folder

@@ -2,6 +2,7 @@ import json
 import os
 import subprocess
 import sys
+import traceback
 
 import gymnasium as gym
 import joblib
@@ -40,6 +41,7 @@ def folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", sys.path.copy())
     (tmp_path / "cue[red]$_$.POMDP").write_text(CUE)
+    (tmp_path / "tiger.pomdpx").write_text("<pomdpx></pomdpx>")
     return tmp_path
 
 
@@ -121,6 +123,75 @@ def test_a_baseline_past_a_size_limit_does_not_cost_the_result(folder, monkeypat
     assert list(results(folder)["policies"]) == ["predictive state", "memoryless", "random"]
 
 
+def contents(folder):
+    return {path.name: path.read_bytes() for path in (folder / "out").iterdir()}
+
+
+def test_a_failed_baseline_leaves_a_wholly_new_folder(folder, monkeypatch):
+    assert run_cue("--learner", "spectral") == 0
+    assert results(folder)["finished"]
+    (folder / "out/notes.txt").write_text("mine")
+    old, if_killed = contents(folder), {}
+
+    def fail(*_):
+        if_killed.update(contents(folder))
+        raise RuntimeError
+
+    monkeypatch.setattr(run, "fixed_memory", fail)
+    with pytest.raises(RuntimeError):
+        run_cue("--learner", "spectral", "--seed", "1")
+    for new in if_killed, contents(folder):
+        assert new.keys() == old.keys()
+        assert [name for name in old if new[name] == old[name]] == ["notes.txt"]
+        numbers = json.loads(new["results.json"])
+        assert (numbers["settings"]["seed"], numbers["finished"]) == (1, False)
+    assert list(results(folder)["policies"]) == ["predictive state"]
+    assert isinstance(psr_agents.Agent.load("out/agent.psr"), psr_agents.FittedQ)
+
+    old = contents(folder)
+    monkeypatch.setattr(psr_agents.FittedQ, "save", lambda *_: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        run_cue("--learner", "spectral", "--seed", "2")
+    assert contents(folder) == old
+
+
+FAULTY = """import builtins, errno, gymnasium as gym
+
+class Faulty(gym.Env):
+    observation_space = action_space = gym.spaces.Discrete(2)
+
+    def __init__(self, error, after):
+        self.error, self.left = getattr(builtins, error), after + 1
+        self.wear()
+
+    def wear(self):
+        self.left -= 1
+        if not self.left:
+            raise self.error(errno.EPIPE, "the pump is gone")
+
+    def reset(self, seed=None, options=None):
+        super().reset(seed=seed)
+        return 0, {}
+
+    def step(self, action):
+        self.wear()
+        return int(action), float(action), False, False, {}
+
+gym.register("Faulty-v0", Faulty, max_episode_steps=10)
+"""
+
+
+@pytest.mark.parametrize("error", [ValueError, BrokenPipeError, EOFError, TypeError])
+@pytest.mark.parametrize("after", [0, 50, 250], ids=["made", "training", "baseline"])
+def test_an_environments_own_error_keeps_its_type_and_traceback(error, after, folder):
+    (folder / "faulty.py").write_text(FAULTY)
+    line = f"run faulty:Faulty-v0 error={error.__name__} after={after} --steps 200 --episodes 1"
+    with pytest.raises(error, match="the pump is gone") as caught:
+        main([*line.split(), "--out", "out"])
+    assert "in wear" in "".join(traceback.format_exception(caught.value))
+    assert (folder / "out/agent.psr").exists() == (after == 250)
+
+
 def test_a_baseline_takes_exactly_its_budget():
     rewards = []
     env = gym.wrappers.TransformReward(gym.make("FrozenLake-v1"), lambda r: rewards.append(r) or r)
@@ -134,6 +205,7 @@ def test_a_baseline_takes_exactly_its_budget():
         ("run Nowhere-v0", "Nowhere"),
         ("run no_such_module:Thing-v0", "no_such_module"),
         ("run absent.POMDP", "absent.POMDP"),
+        ("run tiger.pomdpx", "POMDPX (XML) is not supported"),
         ("run Pendulum-v1", "DiscretizeAction"),
         ("run psr_gym/Torus-v0 sides=3", "sides"),
         ("run psr_gym/Torus-v0 size=-3", "size"),

@@ -1,10 +1,11 @@
-"""Making the environment that a command line names."""
+"""Making the environment that a command line names, and telling its errors from bad input."""
 
 import ast
-import os
 import sys
+import traceback
 import warnings
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
@@ -12,6 +13,7 @@ import gymnasium as gym
 from psr_gym.data.spaces import ActionLayout, Layout
 
 _WORDS = {"true": True, "false": False, "none": None, "null": None}
+_MAKERS = ("gymnasium", "importlib")
 
 
 def parse_keywords(items: Sequence[str]) -> dict[str, Any]:
@@ -36,12 +38,14 @@ def make_env(env_id: str, keywords: dict[str, Any]) -> gym.Env:
     if env_id.lower().endswith((".pomdp", ".pomdpx")):
         name, keywords = "psr_gym/POMDP-v0", keywords | {"path": env_id}
     elif ":" in env_id:
-        sys.path.append(os.curdir)  # A script, unlike `python`, does not look for modules here.
+        sys.path.append(str(Path.cwd()))  # A script, unlike `python`, does not look here.
     try:
         # An outdated id is announced by a warning, which the error would only repeat.
         with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
             env = gym.make(name, **keywords)
     except Exception as error:  # Constructors refuse their arguments with errors of every type.
+        if is_its_fault(error):
+            raise
         cause = str(error).partition(" was raised from the environment creator")[0]
         cause = f"unknown value {cause}" if isinstance(error, KeyError) else cause
         cause = cause.removeprefix(f"{env_id}: ") or type(error).__name__
@@ -53,3 +57,22 @@ def make_env(env_id: str, keywords: dict[str, Any]) -> gym.Env:
         env.close()
         raise
     return env
+
+
+def is_its_fault(error: BaseException | None) -> bool:
+    """Whether an error came out of an environment that is not ours, as it was made or played.
+
+    Gymnasium's own constructors do not count, since their errors are about the keywords.
+    """
+    if error is None:
+        return False
+    caller = ""
+    for frame, _ in traceback.walk_tb(error.__traceback__):
+        package = frame.f_globals.get("__name__", "").partition(".")[0]
+        in_env = isinstance(frame.f_locals.get("self"), gym.Env)
+        played = in_env and frame.f_code.co_name in ("reset", "step", "close", "action_masks")
+        made = caller in _MAKERS and package not in _MAKERS
+        if (played or made) and not package.startswith("psr_"):
+            return True
+        caller = package
+    return is_its_fault(error.__cause__ or error.__context__)  # `gym.make` raises some anew.

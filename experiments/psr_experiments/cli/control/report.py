@@ -2,7 +2,7 @@
 
 import json
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -11,16 +11,16 @@ from rich.table import Table
 
 from psr_agents.evaluation import Evaluation
 from psr_agents.training.loop import CurvePoint
-from psr_gym.storage import atomic_path
 
 
-@dataclass(frozen=True)
+@dataclass
 class RunReport:
-    """The settings, an evaluation of each policy by name, and the learning curve."""
+    """The settings, the learning curve, and by name each policy's evaluation so far."""
 
     settings: dict[str, Any]
-    rows: dict[str, Evaluation]
     curve: list[CurvePoint]
+    rows: dict[str, Evaluation] = field(default_factory=dict)
+    finished: bool = False
 
     @property
     def title(self) -> str:
@@ -38,7 +38,7 @@ class RunReport:
             table.add_row(name, _with_margin(result.undiscounted), _with_margin(result), episodes)
         return table
 
-    def save_numbers(self, path: Path) -> None:
+    def save(self, folder: Path) -> None:
         policies = {
             name: {
                 "return": _summary(result.undiscounted),
@@ -53,10 +53,11 @@ class RunReport:
             for steps, mean, _, candidate in self.curve
         ]
         content = {"settings": self.settings, "policies": policies, "curve": curve}
-        with atomic_path(path) as temporary:
-            temporary.write_text(json.dumps(content, indent=2) + "\n")
+        text = json.dumps(content | {"finished": self.finished}, indent=2)
+        (folder / "results.json").write_text(text + "\n")
+        self._plot(folder / "learning-curve.png")
 
-    def save_plot(self, path: Path) -> None:
+    def _plot(self, path: Path) -> None:
         """The two panels have their own scales, since training may cut its trials short."""
         from matplotlib.figure import Figure
 
@@ -77,8 +78,7 @@ class RunReport:
             final.barh(name, mean, xerr=margin, color="0.7" if final.patches else "C0")
         final.set_xlabel("Final mean return, with 95% interval")
         final.invert_yaxis()
-        with atomic_path(path) as temporary:
-            figure.savefig(temporary, dpi=120)
+        figure.savefig(path, dpi=120)
 
 
 def _finite(value: float) -> float | None:

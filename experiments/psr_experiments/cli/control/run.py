@@ -12,12 +12,15 @@ from psr_agents.evaluation import MAX_EPISODES, Evaluation, evaluate, step_limit
 from psr_agents.training.loop import CurvePoint
 from psr_agents.training.trials import Policy
 from psr_experiments.cli.control.approaches import fixed_memory, open_loop
+from psr_experiments.cli.control.environments import is_its_fault
 from psr_experiments.cli.control.report import RunReport
 from psr_experiments.cli.terminal import console, progress_bar
+from psr_experiments.staging import staged
 from psr_gym import checks
 from psr_gym.data.collect.loop import MAX_STEPS, collect
 from psr_gym.trackers.window import Window
 
+FILES = ("model.psr", "agent.psr", "results.json", "learning-curve.png")
 STACKED_FRAMES = 4
 MIN_STEPS = 100
 
@@ -30,6 +33,7 @@ class Settings:
     """With neither a learner nor an agent, `train` chooses both."""
 
     env_id: str
+    keywords: dict[str, str]
     steps: int
     seed: int
     discount: float
@@ -54,26 +58,27 @@ def run_experiment(env: gym.Env, settings: Settings, out: Path) -> bool:
     learn = _learn_open_loop if settings.learner or settings.agent else _train
     policy, curve, finished = learn(env, settings)
     assert policy.model is not None and policy.agent is not None
-    policy.model.save(out / "model.psr")
-    policy.agent.save(out / "agent.psr")
-
-    rows = {}
+    report = RunReport(asdict(settings), curve)
+    # Written at once, so that whatever befalls the tests does not cost the policy.
+    with staged(out, "results.json") as folder:
+        policy.model.save(folder / "model.psr")
+        policy.agent.save(folder / "agent.psr")
+        report.save(folder)
     try:
-        rows["predictive state"] = _evaluate(env, policy, settings, "predictive state")
+        report.rows["predictive state"] = _evaluate(env, policy, settings, "predictive state")
         if finished:
             for name, baseline in _baselines(env, settings):
-                rows[name] = _evaluate(env, baseline, settings, name)
+                report.rows[name] = _evaluate(env, baseline, settings, name)
+        report.finished = finished
     except KeyboardInterrupt:
-        finished = False
-
-    report = RunReport(asdict(settings), rows, curve)
-    console().print(report.table())
-    report.save_numbers(out / "results.json")
-    report.save_plot(out / "learning-curve.png")
-    note = "" if finished else "Interrupted, so this is the best result so far. "
-    files = "model.psr, agent.psr, results.json and learning-curve.png"
-    console().print(f"{note}Wrote {files} to {out}", soft_wrap=True)
-    return finished
+        console().print("The remaining tests are skipped.")
+    finally:
+        with staged(out, "results.json") as folder:
+            report.save(folder)
+        console().print(report.table())
+        note = "" if report.finished else "Interrupted, so this is the best result so far. "
+        console().print(f"{note}Wrote {', '.join(FILES)} to {out}", soft_wrap=True)
+    return report.finished
 
 
 def _train(env: gym.Env, settings: Settings) -> tuple[Policy, list[CurvePoint], bool]:
@@ -114,6 +119,8 @@ def _baselines(env: gym.Env, settings: Settings) -> Iterator[tuple[str, Policy]]
                 memory = Window(*spaces, frames) if frames else None
                 policy = fixed_memory(env, memory, *budget, advance_to)
         except ValueError as error:
+            if is_its_fault(error):
+                raise
             console().print(f"No {name} baseline: {error}", soft_wrap=True)
         else:
             yield name, policy

@@ -3,12 +3,14 @@
 import sys
 from collections.abc import Callable, Iterable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from psr_experiments.cli.options import Scheduler, Seed, workers, writable_folder
+from psr_experiments.cli import outputs
+from psr_experiments.cli.options import Force, Scheduler, Seed, workers
 
 
 def _columns(meaning: str) -> Any:
@@ -58,6 +60,7 @@ def fit(
         Path | None, typer.Option(metavar="FILE", help="Also fit a policy, and write it here.")
     ] = None,
     discount: Annotated[float, typer.Option(min=0, max=1, help="For the policy.")] = 0.95,
+    force: Force = False,
     seed: Seed = 0,
     scheduler: Scheduler = None,
 ) -> None:
@@ -73,7 +76,11 @@ def fit(
     from psr_experiments.cli.logs.summary import describe_log, describe_losses
     from psr_gym.data.logs.reading import open_log
 
-    _prepare([out, agent], inputs=[log])
+    is_earlier = partial(outputs.is_model_of, out, log)
+    outputs.claim([out], force, f"a model of {log.name}", is_earlier, [log])
+    if agent is not None:
+        is_earlier = partial(outputs.is_agent_of, agent, out)
+        outputs.claim([agent], force, f"the agent of {out}", is_earlier, [log, out, like])
     episodes = open_log(log, wanted, header, like and _load(like, psr_gym.PSR.load)).episodes
     _say(describe_log(episodes))
     if agent is not None and not (episodes.rewards.any() and episodes.action_layout.n > 1):
@@ -82,7 +89,11 @@ def fit(
         losses = held_out_losses(episodes, lambda part: psr_gym.learn(part, seed))
         _say(["", *describe_losses(losses)])
         model = psr_gym.learn(episodes, seed)
-    model = replace(model, origin=episodes.origin | model.origin | {"held_out": losses})
+    facts: dict[str, Any] = {"held_out": losses}
+    if agent is not None:
+        facts["agent"] = agent.name
+        agent.resolve().unlink(missing_ok=True)  # It must not outlast its model.
+    model = replace(model, origin=episodes.origin | model.origin | facts)
     model.save(out)
     _say(["", f"Wrote {out}: a model of rank {model.rank}, learned from the whole log."])
     if agent is not None:
@@ -114,6 +125,7 @@ def predict(
     agent: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Add the action that this policy chooses.")
     ] = None,
+    force: Force = False,
 ) -> None:
     """Write what follows each row's action, as probabilities in CSV.
 
@@ -127,7 +139,9 @@ def predict(
     from psr_gym.model.psr import PSR
     from psr_gym.storage import atomic_path
 
-    _prepare([out], inputs=[model, log, agent])
+    if out is not None:
+        is_earlier = partial(outputs.is_predictions, out)
+        outputs.claim([out], force, "a table of predictions", is_earlier, [model, log, agent])
     fitted, policy = _load(model, PSR.load), None if agent is None else Agent.load(agent)
     table = prediction_table(fitted, open_log(log, wanted, header, fitted), policy)
     if out is None:
@@ -143,6 +157,7 @@ def inspect(
     out: Annotated[
         Path | None, typer.Option(help="A .png file, or a folder. Default: beside the model.")
     ] = None,
+    force: Force = False,
 ) -> None:
     """Show a model's size, spaces and origin, and plot what it learned."""
     from psr_experiments.cli.logs.summary import describe_model, models_in
@@ -150,15 +165,17 @@ def inspect(
     from psr_gym.storage import atomic_path
 
     tracker = _load(model, load_tracker)
+    shown, title = next(models_in(tracker), None), f"psr-gym's plot of {model.name!a}"
+    if out is None or out.suffix.lower() != ".png":
+        out = (out or model.parent) / f"{model.stem}.png"
+    if shown is not None:
+        outputs.claim([out], force, title, partial(outputs.is_titled, out, title), [model])
     _say([f"{model}: {model.stat().st_size:,} bytes", *describe_model(tracker)])
-    if (shown := next(models_in(tracker), None)) is not None:
+    if shown is not None:
         from psr_experiments.cli.logs.model_plot import draw_model
 
-        if out is None or out.suffix.lower() != ".png":
-            out = (out or model.parent) / f"{model.stem}.png"
-        _prepare([out], inputs=[model])
         with atomic_path(out) as temporary:
-            draw_model(shown, temporary)
+            draw_model(shown, temporary, title)
         _say(["", f"Wrote {out}."])
 
 
@@ -181,18 +198,6 @@ def _wanted(options: dict[str, Any]) -> dict[str, Any]:
         for role, names in options.items()
         if isinstance(names, list) and names
     }
-
-
-def _prepare(outputs: list[Path | None], inputs: list[Path | None]) -> None:
-    """Refuse, before the work starts, outputs that cannot be written or that would destroy data."""
-    taken = {path.resolve() for path in inputs if path is not None}
-    for path in filter(None, outputs):
-        if path.is_dir():
-            raise ValueError(f"{path} is a folder; name the file to write")
-        if path.resolve() in taken:
-            raise ValueError(f"{path} is already used by this command; write to another file")
-        taken.add(path.resolve())
-        writable_folder(path.parent)
 
 
 def _say(lines: Iterable[str]) -> None:

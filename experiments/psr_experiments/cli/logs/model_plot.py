@@ -18,7 +18,7 @@ _MOST_ACTIONS = 4
 _RUN_STEPS = 100
 
 
-def draw_model(model: PSR, path: Path) -> None:
+def draw_model(model: PSR, path: Path, file_title: str) -> None:
     """For the commonest actions, what follows each observation; below, a run with its forecasts."""
     codec, names = model.codec, np.array(column_names(model))
     usual = model.columns.distribution(model.columns.frequencies[None])[0]
@@ -48,7 +48,7 @@ def draw_model(model: PSR, path: Path) -> None:
         if not codec.signals.given:
             _draw_run(figure.add_subplot(grid[1, :]), model, shown, names[shown])
         figure.colorbar(image, ax=figure.axes, label="predicted probability", shrink=0.5)
-        figure.savefig(path, format="png", dpi=120)
+        figure.savefig(path, format="png", dpi=120, metadata={"Title": file_title})
 
 
 def _states_after(model: PSR, columns: np.ndarray) -> np.ndarray:
