@@ -1,5 +1,6 @@
 """What the studies share: the learners compared, and the errors measured."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from typing import Any
 
@@ -16,6 +17,7 @@ from psr_gym.learning.spectral.standard import SpectralLearner
 from psr_gym.model.psr import PSR
 
 DEFAULT = "default learner"
+Models = dict[str, PSR]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,6 +48,12 @@ def default_model(training: Episodes, seed: int) -> PSR:
     return AutoLearner(signals=Signals(action_mask=False), random_state=seed).fit(training).model_
 
 
+def models_of(learners: Mapping[str, SpectralLearner], training: Episodes, seed: int) -> Models:
+    """Each learner's model, and the default one's."""
+    models = {method: learner.fit(training).model_ for method, learner in learners.items()}
+    return models | {DEFAULT: default_model(training, seed)}
+
+
 class Truth:
     """The exact model of a tabular environment, and how far an estimate is from it."""
 
@@ -61,10 +69,8 @@ class Truth:
         """The mean L1 distance between the predicted and true distributions of the next step."""
         return float(np.abs(model.predict_proba(self._test) - self._predictions).sum(axis=1).mean())
 
-    def matrix_error(
-        self, learner: SpectralLearner, rank: int, training: Episodes, reference: Episodes
-    ) -> float:
-        """The Frobenius distance between a learner's low-rank matrix and the true one.
+    def errors(self, learner: SpectralLearner, training: Episodes, reference: Episodes) -> dict:
+        """The prediction error, and the Frobenius distance of the low-rank matrix from the truth.
 
         The basis comes from `reference`, so that it is the same at every training size. Entries
         that take an action which is not allowed have no true value, and are left out.
@@ -74,4 +80,8 @@ class Truth:
         matrix = SystemMatrix.of(Counts.of(codec.encode(training), basis))
         true = exact_entries(self._model, basis)
         allowed = np.isclose(true, exact_entries(self._unrestricted, basis), atol=0)
-        return float(np.linalg.norm((learner.approximation(matrix, rank) - true)[allowed]))
+        estimate = learner.approximation(matrix, learner.get_params()["rank"])
+        return {
+            "prediction_error": self.prediction_error(learner.fit(training).model_),
+            "matrix_error": float(np.linalg.norm((estimate - true)[allowed])),
+        }

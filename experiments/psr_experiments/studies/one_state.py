@@ -40,13 +40,8 @@ def measure(settings: Settings, repeat: Repeat) -> Iterator[Row]:
         for rank in settings.ranks:
             learners = paper_learners(seed, rank=rank, smoothing=0, **lengths)
             for method, learner in learners.items():
-                yield {
-                    "method": method,
-                    "trajectories": size,
-                    "rank": rank,
-                    "prediction_error": truth.prediction_error(learner.fit(training).model_),
-                    "matrix_error": truth.matrix_error(learner, rank, training, every_string),
-                }
+                case = {"method": method, "trajectories": size, "rank": rank}
+                yield case | truth.errors(learner, training, every_string)
         error = truth.prediction_error(default_model(training, seed))
         yield {"method": DEFAULT, "trajectories": size, "prediction_error": error}
 

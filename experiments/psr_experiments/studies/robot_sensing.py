@@ -11,12 +11,7 @@ from gymnasium import spaces
 from sklearn import datasets
 from sklearn.metrics import pairwise_distances_argmin
 
-from psr_experiments.studies.comparison import (
-    DEFAULT,
-    LearnerSettings,
-    default_model,
-    paper_learners,
-)
+from psr_experiments.studies.comparison import LearnerSettings, models_of, paper_learners
 from psr_experiments.studies.harness import Repeat, Row, Study
 from psr_experiments.studies.plots import Panel
 from psr_gym.data.episodes import Episodes
@@ -48,9 +43,7 @@ def load(path: FilePath | None) -> np.ndarray:
         if path is None:
             problem = f"cannot fetch OpenML data set {OPENML_ID} ({cause})"
             raise ValueError(f"{problem}; give sensor_readings_24.data with --data") from error
-        raise ValueError(
-            f"cannot read {SENSORS} columns of numbers from {path}: {cause}"
-        ) from error
+        raise ValueError(f"cannot read {SENSORS} numeric columns from {path}: {cause}") from error
     if not (MIN_ROWS <= len(readings) <= MAX_ROWS and np.isfinite(readings).all()):
         raise ValueError(f"the robot log needs {MIN_ROWS} to {MAX_ROWS:,} rows of finite readings")
     return readings
@@ -75,8 +68,7 @@ def measure(settings: Settings, repeat: Repeat) -> Iterator[Row]:
         repeat.data, repeat.number, settings.repeats, settings.prototypes, prototype_seed
     )
     learners = paper_learners(seed, **settings.learner)
-    models = {method: learner.fit(training).model_ for method, learner in learners.items()}
-    for method, model in (models | {DEFAULT: default_model(training, seed)}).items():
+    for method, model in models_of(learners, training, seed).items():
         yield {"method": method, "log_likelihood": model.score(test)}
 
 

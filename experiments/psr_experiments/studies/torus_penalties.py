@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from psr_experiments.studies import torus_prediction
-from psr_experiments.studies.comparison import DEFAULT, default_model
+from psr_experiments.studies.comparison import models_of
 from psr_experiments.studies.harness import Repeat, Row, Study
 from psr_experiments.studies.plots import Panel
 from psr_gym.learning.spectral.denoised import DenoisedLearner
@@ -28,13 +28,11 @@ def measure(settings: Settings, repeat: Repeat) -> Iterator[Row]:
     learners = {"standard": SpectralLearner(**shared), "no penalty": DenoisedLearner(**unpenalised)}
     for symbol, name in _PENALTIES.items():
         for weight in settings.weights:
-            learner = DenoisedLearner(**unpenalised)
-            learners[f"{symbol} = {weight}"] = learner.set_params(**{name: weight})
+            penalised: dict[str, Any] = unpenalised | {name: weight}
+            learners[f"{symbol} = {weight}"] = DenoisedLearner(**penalised)
 
     for size in settings.trajectories:
-        training = data[:size]
-        models = {method: learner.fit(training).model_ for method, learner in learners.items()}
-        models[DEFAULT] = default_model(training, seed)
+        models = models_of(learners, data[:size], seed)
         errors = {method: truth.prediction_error(model) for method, model in models.items()}
         for method, error in errors.items():
             row = {"method": method, "trajectories": size, "prediction_error": error}
@@ -46,13 +44,7 @@ def measure(settings: Settings, repeat: Repeat) -> Iterator[Row]:
 STUDY = Study(
     "Torus: structure penalties",
     Settings(),
-    Settings(
-        repeats=2,
-        trajectories=(500, 2_000),
-        max_histories=400,
-        max_tests=300,
-        test_trajectories=500,
-    ),
+    torus_prediction.quick(Settings()),
     measure,
     [
         Panel("trajectories", "prediction_error", "all methods", log_x=True),

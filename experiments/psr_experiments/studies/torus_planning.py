@@ -7,12 +7,7 @@ import gymnasium as gym
 
 from psr_agents.evaluation import evaluate
 from psr_agents.fitted_q.agent import FittedQ
-from psr_experiments.studies.comparison import (
-    DEFAULT,
-    LearnerSettings,
-    default_model,
-    paper_learners,
-)
+from psr_experiments.studies.comparison import LearnerSettings, models_of, paper_learners
 from psr_experiments.studies.harness import Repeat, Row, Study
 from psr_experiments.studies.plots import Panel
 from psr_gym.data.collect.loop import collect
@@ -40,8 +35,8 @@ def measure(settings: Settings, repeat: Repeat) -> Iterator[Row]:
 
     for size in settings.training_steps:
         training, case = collect(env, size, seed=data_seed), {"training_steps": size}
-        models = {method: learner.fit(training).model_ for method, learner in learners.items()}
-        for method, model in (models | {DEFAULT: default_model(training, seed)}).items():
+        models = models_of(learners, training, seed)
+        for method, model in models.items():
             wrapped = PredictiveState(unlimited, model)
             trajectory = collect(wrapped, settings.agent_steps, seed=agent_seed)
             agent = FittedQ(random_state=seed).fit(trajectory)

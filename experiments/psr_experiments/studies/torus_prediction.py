@@ -1,17 +1,12 @@
 """Figure 5 of Grinberg et al.: predicting the Torus, where some moves are often not allowed."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import gymnasium as gym
 
-from psr_experiments.studies.comparison import (
-    DEFAULT,
-    LearnerSettings,
-    Truth,
-    default_model,
-    paper_learners,
-)
+from psr_experiments.studies import comparison
+from psr_experiments.studies.comparison import DEFAULT, LearnerSettings, Truth, default_model
 from psr_experiments.studies.harness import Repeat, Row, Study
 from psr_experiments.studies.plots import Panel
 from psr_gym.data.collect.loop import collect
@@ -50,26 +45,21 @@ def measure(settings: Settings, repeat: Repeat) -> Iterator[Row]:
         data, truth, seed = explore(settings, colours, repeat)
         for size in settings.trajectories:
             training, case = data[:size], {"colours": colours, "trajectories": size}
-            for method, learner in paper_learners(seed, **settings.learner).items():
-                yield case | {
-                    "method": method,
-                    "prediction_error": truth.prediction_error(learner.fit(training).model_),
-                    "matrix_error": truth.matrix_error(learner, settings.rank, training, data),
-                }
+            for method, learner in comparison.paper_learners(seed, **settings.learner).items():
+                yield case | {"method": method} | truth.errors(learner, training, data)
             error = truth.prediction_error(default_model(training, seed))
             yield case | {"method": DEFAULT, "prediction_error": error}
+
+
+def quick(settings: Settings) -> Settings:
+    smaller = replace(settings, repeats=2, trajectories=(500, 2_000), test_trajectories=500)
+    return replace(smaller, max_histories=400, max_tests=300)
 
 
 STUDY = Study(
     "Torus: prediction",
     Settings(),
-    Settings(
-        repeats=2,
-        trajectories=(500, 2_000),
-        max_histories=400,
-        max_tests=300,
-        test_trajectories=500,
-    ),
+    quick(Settings()),
     measure,
     [
         Panel("trajectories", y, f"{colours} colours", f"colours == {colours}", log_x=True)
