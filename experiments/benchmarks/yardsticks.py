@@ -1,8 +1,19 @@
-"""What benchmarks share: timing, the table that they print, and exact returns of known models."""
+"""What benchmarks share: options, timing, their table, and exact returns of known models."""
 
+import argparse
+import os
 import time
+from pathlib import Path
 
 import numpy as np
+
+DATA = Path(os.getenv("PSR_GYM_DATA", ""))
+
+
+def command_line(description, quick="a small size"):
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("--quick", action="store_true", help=quick)
+    return parser
 
 
 def timed(work, *arguments, **keywords):
@@ -16,6 +27,10 @@ def seconds_of(work, *arguments):
     began = time.perf_counter()
     work(*arguments)
     return time.perf_counter() - began
+
+
+def best_seconds(work, runs):
+    return min(seconds_of(work) for _ in range(runs))
 
 
 def markdown(header, rows):

@@ -1,7 +1,5 @@
 """`train` on a folder of .POMDP files, beside the optimal values in its reference.csv."""
 
-import argparse
-import os
 from pathlib import Path
 
 import gymnasium as gym
@@ -9,7 +7,15 @@ import numpy as np
 import pandas as pd
 
 import psr_agents
-from benchmarks.yardsticks import exact_return, expected_rewards, markdown, share, timed
+from benchmarks.yardsticks import (
+    DATA,
+    command_line,
+    exact_return,
+    expected_rewards,
+    markdown,
+    share,
+    timed,
+)
 
 
 def best_constant_return(pomdp, steps):
@@ -19,7 +25,8 @@ def best_constant_return(pomdp, steps):
     return (values @ pomdp.start).max()
 
 
-def measure(path, optimum, steps, episodes, seed):
+def measure(path, optimum, episodes, seed):
+    steps = 200_000 if path.name.startswith("hallway") else 50_000
     env = gym.make("psr_gym:psr_gym/POMDP-v0", path=str(path))
     pomdp, limit = env.unwrapped.pomdp, env.spec.max_episode_steps
     random = exact_return(pomdp, limit, pomdp.discount, np.nanmean)
@@ -27,35 +34,23 @@ def measure(path, optimum, steps, episodes, seed):
     result, seconds = timed(psr_agents.train, env, steps, seed=seed, discount=pomdp.discount)
     earned = psr_agents.evaluate(result.wrap(env), result.agent, episodes, 1, pomdp.discount)
     margin = earned.margin / (optimum - floor)
-    return (
-        path.name,
-        steps,
-        earned.mean,
-        optimum,
-        share(earned.mean, floor, optimum),
-        margin,
-        seconds,
-    )
+    reached = share(earned.mean, floor, optimum)
+    return path.name, steps, earned.mean, optimum, reached, margin, seconds
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--folder", type=Path, default=Path(os.getenv("PSR_GYM_DATA", ""), "pomdp"))
+    parser = command_line(__doc__, quick="evaluate on fewer episodes")
+    parser.add_argument("--folder", type=Path, default=DATA / "pomdp")
     parser.add_argument("--only", default="", help="a pattern that file names must hold")
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--quick", action="store_true", help="evaluate on fewer episodes")
     options = parser.parse_args()
     files = pd.read_csv(options.folder / "reference.csv").dropna(subset="optimal_lower")
+    files = files[files.file.str.contains(options.only)]
+    episodes = 500 if options.quick else 4_000
     markdown(
         ["File", "Steps", "Return", "Optimum", "Share", "95% margin", "Seconds"],
         (
-            measure(
-                options.folder / row.file,
-                row.optimal_lower,
-                200_000 if row.file.startswith("hallway") else 50_000,
-                500 if options.quick else 4_000,
-                options.seed,
-            )
-            for row in files[files.file.str.contains(options.only)].itertuples()
+            measure(options.folder / row.file, row.optimal_lower, episodes, options.seed)
+            for row in files.itertuples()
         ),
     )

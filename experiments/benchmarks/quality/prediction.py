@@ -1,13 +1,12 @@
 """One-step L1 error against the true model: `learn` beside the papers' learners."""
 
-import argparse
 from dataclasses import replace
 
 import gymnasium as gym
 import numpy as np
 
 import psr_gym
-from benchmarks.yardsticks import markdown, timed
+from benchmarks.yardsticks import command_line, markdown, timed
 from psr_experiments.studies.comparison import Truth, default_model
 from psr_gym.envs.pomdp import random_pomdp
 from psr_gym.envs.tabular import TabularEnv
@@ -57,18 +56,7 @@ def measure(name, seeds):
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--quick", action="store_true", help="one problem of each kind")
-    seeds = range(1_000, 1_001 if parser.parse_args().quick else 1_003)
-    markdown(
-        [
-            "Problem",
-            "Spectral",
-            "Denoised",
-            "Default",
-            "Its worst",
-            "Default / denoised",
-            "Seconds",
-        ],
-        (measure(name, seeds) for name in PROBLEMS),
-    )
+    quick = command_line(__doc__, quick="one problem of each kind").parse_args().quick
+    seeds = range(1_000, 1_001 if quick else 1_003)
+    header = ["Problem", "Spectral", "Denoised", "Default", "Its worst", "Default / denoised"]
+    markdown([*header, "Seconds"], (measure(name, seeds) for name in PROBLEMS))

@@ -1,13 +1,11 @@
 """Held-out log-loss on the wall-following robot log, beside Markov chains on the same symbols."""
 
-import argparse
-import os
 from pathlib import Path
 
 import numpy as np
 
 import psr_gym
-from benchmarks.yardsticks import markdown
+from benchmarks.yardsticks import DATA, command_line, markdown
 from psr_experiments.studies import robot_sensing
 
 PROTOTYPES, FOLDS = 100, 5
@@ -44,10 +42,9 @@ def measure(readings, seed):
 
 
 if __name__ == "__main__":
-    default = Path(os.getenv("PSR_GYM_DATA", ""), "wall-following", "sensor_readings_24.data")
-    parser = argparse.ArgumentParser(description=__doc__)
+    default = DATA / "wall-following" / "sensor_readings_24.data"
+    parser = command_line(__doc__, quick="one draw of prototypes")
     parser.add_argument("--data", type=Path, default=default if default.exists() else None)
-    parser.add_argument("--quick", action="store_true", help="one draw of prototypes")
     options = parser.parse_args()
     readings = robot_sensing.load(options.data)
     rows = markdown(

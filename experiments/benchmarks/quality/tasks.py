@@ -1,6 +1,5 @@
 """`train` on PocMan and on other people's environments, beside fixed memories."""
 
-import argparse
 import resource
 from typing import NamedTuple
 
@@ -8,7 +7,7 @@ import gymnasium as gym
 import numpy as np
 
 import psr_agents
-from benchmarks.yardsticks import markdown, timed
+from benchmarks.yardsticks import command_line, markdown, timed
 from psr_experiments.cli.control.approaches import fixed_memory
 from psr_gym.trackers.window import Window
 
@@ -77,10 +76,9 @@ def measure(name, seed, baselines):
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = command_line(__doc__, quick="leave out the fixed memories")
     parser.add_argument("names", nargs="*", default=list(TASKS), help=", ".join(TASKS))
     parser.add_argument("--seeds", type=int, default=1)
-    parser.add_argument("--quick", action="store_true", help="leave out the fixed memories")
     options = parser.parse_args()
     header = ["Task", "Seed", "Steps", "Return", "Agent", "Seconds", "Peak GB so far"]
     markdown(

@@ -1,13 +1,18 @@
 """`train` on the Torus: its share of the optimal return, and its time beside RecurrentPPO's."""
 
-import argparse
-
 import gymnasium as gym
 import numpy as np
 
 import psr_agents
 import psr_gym
-from benchmarks.yardsticks import action_values, exact_return, markdown, share, timed
+from benchmarks.yardsticks import (
+    action_values,
+    command_line,
+    exact_return,
+    markdown,
+    share,
+    timed,
+)
 
 SIZES = (6, 8, 10, 12, 15)
 STEP_LIMIT = 1_000
@@ -79,17 +84,14 @@ def compare(name, envs, steps, episodes, learners):
     columns = [f"{each.__name__}: {what}" for each in learners for what in ("share", "seconds")]
     rows = markdown(["Size", "Layout", *columns], (row(*each) for each in envs))
     means = np.mean(rows, axis=0)[2:]
-    print(
-        "\nMeans:",
-        ", ".join(f"{what} {mean:.3f}" for what, mean in zip(columns, means, strict=True)),
-    )
+    named = (f"{what} {mean:.3f}" for what, mean in zip(columns, means, strict=True))
+    print("\nMeans:", ", ".join(named))
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = command_line(__doc__, quick="three layouts, and no peer")
     parser.add_argument("parts", nargs="*", default=["fixed", "slipping", "noisy"])
     parser.add_argument("--first-layout", type=int, default=1_000)
-    parser.add_argument("--quick", action="store_true", help="three layouts, and no peer")
     options = parser.parse_args()
     first, count = options.first_layout, 3 if options.quick else 10
     ours(gym.make("psr_gym/Torus-v0"), 2_500, 0, 1)  # Loads the compiled kernels.

@@ -3,14 +3,13 @@
 Both minimise the same objective from the same SVD start. The search for the step size is free.
 """
 
-import argparse
 from collections.abc import Callable, Iterator
 
 import gymnasium as gym
 import numpy as np
 
 import psr_gym
-from benchmarks.yardsticks import markdown, timed
+from benchmarks.yardsticks import command_line, markdown, timed
 from psr_gym.data.symbols.fitting import fit_codec
 from psr_gym.data.symbols.signals import OBSERVATIONS_ONLY
 from psr_gym.learning.spectral.counts import Counts
@@ -63,14 +62,9 @@ def rows(steps: int, budgets: list[int]) -> Iterator[tuple[object, ...]]:
             yield name, f"{budget:,}", f"{target:,.1f}", *times, ratio
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--quick", action="store_true")
-    steps, budgets = (6_000, [100]) if parser.parse_args().quick else (60_000, [300, 3_000])
-    header = ["Data", "Descent steps", "Objective", "Descent", "L-BFGS steps", "L-BFGS"]
-    markdown([*header, "Times faster"], rows(steps, budgets))
-
-
 if __name__ == "__main__":
+    quick = command_line(__doc__).parse_args().quick
+    steps, budgets = (6_000, [100]) if quick else (60_000, [300, 3_000])
+    header = ["Data", "Descent steps", "Objective", "Descent", "L-BFGS steps", "L-BFGS"]
     with one_blas_thread():  # As in `fit`
-        main()
+        markdown([*header, "Times faster"], rows(steps, budgets))

@@ -1,6 +1,5 @@
 """The cost of a step in each environment, single and batched, beside a step of CartPole-v1."""
 
-import argparse
 import tempfile
 import time
 from collections.abc import Callable
@@ -11,7 +10,7 @@ import gymnasium as gym
 import numpy as np
 
 import psr_gym  # noqa: F401
-from benchmarks.yardsticks import markdown
+from benchmarks.yardsticks import command_line, markdown
 
 COPIES = 4_096
 DENSE_PROBLEM = """
@@ -44,10 +43,9 @@ def batched(envs: gym.vector.VectorEnv, steps: int) -> float:
     return (time.perf_counter() - began) / actions.size
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--quick", action="store_true")
-    steps, batch_steps, rounds = (2_000, 50, 3) if parser.parse_args().quick else (50_000, 1_100, 5)
+if __name__ == "__main__":
+    quick = command_line(__doc__).parse_args().quick
+    steps, batch_steps, rounds = (2_000, 50, 3) if quick else (50_000, 1_100, 5)
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "dense.POMDP")
         path.write_text(DENSE_PROBLEM)
@@ -72,7 +70,3 @@ def main() -> None:
         for name, cost in zip(timers, seconds, strict=True)
     )
     markdown(["Environment", "ns per step", "Times faster than CartPole-v1"], rows)
-
-
-if __name__ == "__main__":
-    main()

@@ -6,7 +6,6 @@ a uniform start and slipping moves, so few repeat. Each seed has its own layout.
 Run `--sizes 200000 --seeds 1` for the largest size.
 """
 
-import argparse
 from functools import cache
 from timeit import timeit
 
@@ -16,7 +15,7 @@ from sklearn.base import clone
 from sklearn.ensemble import ExtraTreesRegressor
 
 import psr_gym
-from benchmarks.yardsticks import markdown, timed
+from benchmarks.yardsticks import command_line, markdown, timed
 from psr_agents import Agent, FittedQ, evaluate
 from psr_agents.fitted_q.forest import Forest
 
@@ -100,12 +99,11 @@ def row(size, seeds, side, iterations):
     return f"{size:,}", *fitting, *returns, *acting
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
+if __name__ == "__main__":
+    parser = command_line(__doc__)
     parser.add_argument("--sizes", type=int, nargs="+", default=[1_500, 20_000])
     parser.add_argument("--seeds", type=int, default=10)
     parser.add_argument("--side", type=int, default=5, help="of the grid; a state has side^2 parts")
-    parser.add_argument("--quick", action="store_true")
     options = parser.parse_args()
     sizes, seeds = ([300], 1) if options.quick else (options.sizes, options.seeds)
     iterations = 5 if options.quick else FittedQ().n_iterations
@@ -114,7 +112,3 @@ def main():
     header = ["Transitions", "Plain fit", "`FittedQ.fit`", "Speed-up", "Plain return"]
     header += ["`FittedQ` return", "Share", "`predict`", "`act`", "Speed-up"]
     markdown(header, (row(size, seeds, options.side, iterations) for size in sizes))
-
-
-if __name__ == "__main__":
-    main()

@@ -4,7 +4,6 @@ Both get the same sequences and parameters. hmmlearn runs its faster implementat
 which uses one core; psr-gym uses two. Each time is the best of several, taken in turns.
 """
 
-import argparse
 import logging
 from dataclasses import replace
 
@@ -12,7 +11,7 @@ import numpy as np
 from hmmlearn.hmm import CategoricalHMM
 
 import psr_gym
-from benchmarks.yardsticks import markdown, seconds_of
+from benchmarks.yardsticks import command_line, markdown, seconds_of
 from psr_gym.data.symbols.fitting import fit_codec
 from psr_gym.data.symbols.signals import OBSERVATIONS_ONLY
 from psr_gym.learning.latent import starts
@@ -70,14 +69,9 @@ def rows(sizes, steps, repeats):
         yield n_states, "trained", *compare(corpus, counts, repeats)
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--quick", action="store_true")
-    size = ((16, 64), 20_000, 3) if parser.parse_args().quick else ((16, 64, 128, 256), 50_000, 3)
+if __name__ == "__main__":
+    quick = command_line(__doc__).parse_args().quick
+    size = ((16, 64), 20_000, 3) if quick else ((16, 64, 128, 256), 50_000, 3)
     logging.getLogger("hmmlearn").setLevel(logging.ERROR)
     header = ["States", "Parameters", "psr-gym, ms", "hmmlearn, ms", "Times faster"]
     markdown([*header, "Gap in log-likelihood per step"], rows(*size))
-
-
-if __name__ == "__main__":
-    main()

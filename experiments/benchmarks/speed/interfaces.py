@@ -4,7 +4,6 @@ A ratio is our time over the baseline's, so lower is better. Where there is no p
 the least that the job involves, or a plain NumPy way to do it.
 """
 
-import argparse
 import pickle
 import subprocess
 import sys
@@ -18,7 +17,7 @@ import numpy as np
 
 import psr_agents
 import psr_gym
-from benchmarks.yardsticks import markdown
+from benchmarks.yardsticks import command_line, markdown
 
 
 def seconds(work):
@@ -164,12 +163,8 @@ def learning_and_wrapping(env, episodes, folder):
     learner, spectral = psr_gym.AutoLearner(random_state=0), psr_gym.SpectralLearner(random_state=0)
     learning = seconds(partial(learner.fit, episodes))
     model = learner.model_
-    yield (
-        f"`learn` (rank {model.rank})",
-        learning,
-        "`SpectralLearner`",
-        partial(spectral.fit, episodes),
-    )
+    beside = "`SpectralLearner`", partial(spectral.fit, episodes)
+    yield f"`learn` (rank {model.rank})", learning, *beside
     envs = psr_gym.PredictiveState(env, model), env, gym.make("CartPole-v1")
     wrapped, bare, cart_pole = in_turn(*(partial(play, each, 5_000) for each in envs)) / 5_000
     yield "The wrapper's added cost", wrapped - bare, "a `CartPole-v1` step", cart_pole
@@ -186,13 +181,8 @@ def rows(sizes, folder):
         yield from timed_rows(f"{side} x {side} Torus, {steps:,} steps", cases)
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--quick", action="store_true")
-    sizes = [(3, 1_000)] if parser.parse_args().quick else [(3, 1_000), (10, 20_000)]
+if __name__ == "__main__":
+    quick = command_line(__doc__).parse_args().quick
+    sizes = [(3, 1_000)] if quick else [(3, 1_000), (10, 20_000)]
     with tempfile.TemporaryDirectory() as folder:
         markdown(["Work", "Input", "ms", "Beside", "Ratio"], rows(sizes, Path(folder)))
-
-
-if __name__ == "__main__":
-    main()

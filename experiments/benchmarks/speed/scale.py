@@ -3,7 +3,6 @@
 Memory is the peak resident size of the whole process, with the interpreter and the data.
 """
 
-import argparse
 import multiprocessing
 import re
 import tempfile
@@ -16,7 +15,7 @@ import numpy as np
 
 import psr_gym
 from benchmarks.speed.data_speed import write_log
-from benchmarks.yardsticks import markdown, seconds_of
+from benchmarks.yardsticks import command_line, markdown, seconds_of
 from psr_gym import Episodes, Shards
 
 TORUS, SHARD_EPISODES, WARM_UP_STEPS = "psr_gym/Torus-v0", 2_500, 10_000
@@ -97,9 +96,8 @@ def rows(names, root, sizes):
         yield name, *map(format, figures, (".2f", ".2f", ".1f", ".0f", ".0f", ".1f"))
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--quick", action="store_true")
+if __name__ == "__main__":
+    parser = command_line(__doc__)
     parser.add_argument("--learn", action="store_true", help="measure `learn`, at full effort")
     options = parser.parse_args()
     sizes = (20_000, 200_000) if options.quick else (1_000_000, 10_000_000)
@@ -112,7 +110,3 @@ def main():
         for steps in WARM_UP_STEPS, *sizes:
             apart(prepare, Path(root, str(steps)), steps)
         markdown(["Work", *header], rows(LONG_JOBS if options.learn else JOBS, Path(root), sizes))
-
-
-if __name__ == "__main__":
-    main()

@@ -8,19 +8,17 @@ The peer is handed symbols that are already numbered; our `fit` also finds and n
 time is the best of three.
 """
 
-import argparse
 import subprocess
 import sys
 import tempfile
 import venv
 from pathlib import Path
-from timeit import repeat
 
 import numpy as np
 from gymnasium import spaces
 
 import psr_gym
-from benchmarks.yardsticks import markdown
+from benchmarks.yardsticks import best_seconds, command_line, markdown
 
 MEAN_LENGTH = 30
 # States (which is also the rank), symbols, and the length of histories and tests.
@@ -97,7 +95,7 @@ def compare(python: Path, folder: Path, case: tuple[int, int, int], n_words: int
         rank, length, length, max_histories=everything, max_tests=everything, smoothing=0
     )
     learner.set_params(random_state=0).fit(training[:50])  # loads the compiled kernels
-    seconds = min(repeat(lambda: learner.fit(training), number=1, repeat=3))
+    seconds = best_seconds(lambda: learner.fit(training), runs=3)
     model = learner.model_
     likelihoods = model.outcome_likelihoods(model.codec.encode(episodes(test, n_symbols)))
     losses = f"{peer_log_loss(peer, test):.4f}", f"{smoothed_log_loss(likelihoods, test):.4f}"
@@ -105,10 +103,9 @@ def compare(python: Path, folder: Path, case: tuple[int, int, int], n_words: int
     return *case, f"{training.n_steps:,}", f"{slow:.2f} s", f"{slow / seconds:.1f}", *losses
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--quick", action="store_true")
-    sizes = [2_000] if parser.parse_args().quick else [2_000, 20_000]
+if __name__ == "__main__":
+    quick = command_line(__doc__).parse_args().quick
+    sizes = [2_000] if quick else [2_000, 20_000]
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         venv.create(folder / "peer", with_pip=True)
@@ -118,7 +115,3 @@ def main() -> None:
         header = ["Rank", "Symbols", "Length", "Steps", "scikit-splearn", "Times faster"]
         rows = (compare(python, folder, case, n_words) for n_words in sizes for case in CASES)
         markdown([*header, "Its log-loss", "Our log-loss"], rows)
-
-
-if __name__ == "__main__":
-    main()
