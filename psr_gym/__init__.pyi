@@ -24,6 +24,7 @@ from .learning.spectral.standard import SpectralLearner as SpectralLearner
 from .model.algebra import minimise as minimise
 from .model.conditional import Pair as Pair
 from .model.psr import PSR as PSR
+from .storage import load as load
 from .trackers.base import Tracker as Tracker
 from .trackers.side_by_side import SideBySide as SideBySide
 from .trackers.visits import Visits as Visits

@@ -9,33 +9,50 @@ import zipfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, ClassVar, Self
+from pkgutil import resolve_name
+from typing import Any, Self
 
 import numpy as np
 
 from psr_gym import checks
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MAX_HEADER_BYTES = 64 << 20
 
 FilePath = str | os.PathLike[str]
 Record = dict[str, Any]
 
+KINDS = {
+    "episodes": "psr_gym.data.episodes:Episodes",
+    "layout": "psr_gym.data.spaces:Layout",
+    "action layout": "psr_gym.data.actions:ActionLayout",
+    "quantizer": "psr_gym.data.symbols.clusters:Clusters",
+    "alphabet": "psr_gym.data.symbols.alphabet:Alphabet",
+    "codec": "psr_gym.data.symbols.codec:Codec",
+    "PSR": "psr_gym.model.psr:PSR",
+    "window": "psr_gym.trackers.window:Window",
+    "side by side": "psr_gym.trackers.side_by_side:SideBySide",
+    "visits": "psr_gym.trackers.visits:Visits",
+    "fitted Q": "psr_agents.fitted_q.agent:FittedQ",
+    "forest": "psr_agents.fitted_q.forest:Forest",
+    "point-based agent": "psr_agents.point_based.agent:PointBased",
+    "Q-network": "psr_agents.q_network.agent:QNetwork",
+    "random agent": "psr_agents.random_agent:RandomAgent",
+}
+"""The class of each kind of object. A file can name no other, so loading runs no foreign code."""
+
+_RETIRED_KINDS = {"last observation": ("window", {"actions": False, "as_numbers": True})}
+"""Kinds of version 1, each with the kind and the fields that now say the same."""
+
+_NEW_IN_VERSION_2 = {"whole", "texts", "missing_rewards", "shown", "as_numbers"}
+"""Fields that are left out when None. A file without them is of version 1, for any release."""
+
 
 class Storable:
     """An object that is saved as a record: JSON values, arrays and other storable objects.
 
-    A file names classes only from the subclasses of this one, so loading runs no foreign code.
     `from_record` must check what it is given, since compiled kernels trust their indices.
     """
-
-    kind: ClassVar[str] = "object"
-    _classes: ClassVar[dict[str, type["Storable"]]] = {}
-
-    def __init_subclass__(cls, stored_as: str | None = None) -> None:
-        if stored_as is not None:
-            cls.kind = stored_as
-            Storable._classes[stored_as] = cls
 
     def to_record(self) -> Record:
         raise NotImplementedError
@@ -47,10 +64,17 @@ class Storable:
     def save(self, path: FilePath) -> None:
         """Write to `path`. If that fails, an earlier file there stays whole."""
         arrays: list[np.ndarray] = []
+        used: set[str] = set()
 
         def encode(value: object) -> object:
             if isinstance(value, Storable):
-                return {"$object": value.kind, "record": value.to_record()}
+                record = {
+                    name: field
+                    for name, field in value.to_record().items()
+                    if field is not None or name not in _NEW_IN_VERSION_2
+                }
+                used.update(record)
+                return {"$object": kind_of(value), "record": record}
             if isinstance(value, np.generic):
                 return value.item()
             if isinstance(value, np.ndarray):
@@ -58,8 +82,9 @@ class Storable:
                 return {"$array": len(arrays) - 1}
             raise ValueError(f"a {type(value).__name__} cannot be saved")
 
-        header = {"format": "psr-gym", "version": FORMAT_VERSION, "content": self}
-        text = json.dumps(header, default=encode)
+        content = json.dumps(self, default=encode)
+        version = FORMAT_VERSION if used & _NEW_IN_VERSION_2 else 1
+        text = f'{{"format": "psr-gym", "version": {version}, "content": {content}}}'
         _check_sizes(len(text), sum(array.nbytes for array in arrays))
         with (
             atomic_path(path) as temporary,
@@ -87,6 +112,20 @@ class Storable:
             found = type(content).__name__
             raise ValueError(f"cannot load {path}: it holds {found}, not {cls.__name__}")
         return content
+
+
+def load(path: FilePath) -> Any:
+    """Whatever a file written by `save` holds: a tracker, episodes or an agent."""
+    return Storable.load(path)
+
+
+def kind_of(stored: Storable) -> str:
+    """The name under which an object is stored."""
+    kinds = {home: kind for kind, home in KINDS.items()}
+    for ancestor in type(stored).__mro__:
+        if kind := kinds.get(f"{ancestor.__module__}:{ancestor.__qualname__}"):
+            return kind
+    raise ValueError(f"a {type(stored).__name__} cannot be saved")
 
 
 @contextmanager
@@ -138,9 +177,10 @@ def _decoder(archive: zipfile.ZipFile) -> Callable[[Record], object]:
             unread.remove(name)  # Read once, so the declared sizes bound the memory.
             return _array(archive.read(name))
         if "$object" in entry:
-            if entry["$object"] not in Storable._classes:
-                raise ValueError(f"it holds {entry['$object']!r}, which is not expected here")
-            return Storable._classes[entry["$object"]].from_record(entry["record"])
+            kind, implied = _RETIRED_KINDS.get(entry["$object"], (entry["$object"], {}))
+            if kind not in KINDS:
+                raise ValueError(f"it holds {kind!r}, which is not expected here")
+            return resolve_name(KINDS[kind]).from_record(entry["record"] | implied)
         return entry
 
     return decode

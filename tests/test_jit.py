@@ -13,8 +13,8 @@ import psr_gym
 NOTICE = "psr-gym: compiling kernels, once per installation...\n"
 PROGRAM = """
 import numpy as np
-from psr_gym.data.symbols import alphabet
-print(alphabet.__file__, alphabet.RowTable(np.array([[3], [5]])).index(np.array([[5]]))[0])
+from psr_gym.data import rows
+print(rows.__file__, rows.RowTable(np.array([[3], [5]])).index(np.array([[5]]))[0])
 """
 
 
@@ -31,7 +31,7 @@ def notices(install, home):
     done = subprocess.run(
         command, cwd=install.parent, env=kept | homes, capture_output=True, text=True, check=True
     )
-    assert done.stdout == f"{install / 'data' / 'symbols' / 'alphabet.py'} 1\n"
+    assert done.stdout == f"{install / 'data' / 'rows.py'} 1\n"
     return done.stderr
 
 

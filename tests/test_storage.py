@@ -15,7 +15,7 @@ from gymnasium.vector.utils import batch_space
 
 from psr_agents import Agent
 from psr_gym import PSR, Episodes, checks, storage
-from psr_gym.model.loading import load_tracker
+from psr_gym.trackers.base import Tracker
 
 STORED = Path(__file__).parent / "stored" / "version1"
 LOADERS = {
@@ -23,7 +23,7 @@ LOADERS = {
     "log_episodes": Episodes.load,
     "model": PSR.load,
     "log_model": PSR.load,
-    "side_by_side": load_tracker,
+    "side_by_side": Tracker.load,
     "fitted_q": Agent.load,
     "point_based": Agent.load,
     "q_network": Agent.load,
@@ -112,7 +112,7 @@ def test_foreign_and_newer_files_are_refused_by_name(tmp_path):
         ({"weights.npy": npy(np.ones(3))}, "not a psr-gym file"),
         ({"header.json": '{"format": "other"}'}, "not a psr-gym file"),
         ({"header.json": "[" * 100_000}, "not a psr-gym file"),
-        (model | {"header.json": header.replace('"version": 1', '"version": 2')}, "upgrade"),
+        (model | {"header.json": header.replace('"version": 1', '"version": 3')}, "upgrade"),
         (model | {"header.json": header.replace('"PSR"', '"os.system"')}, "'os.system'"),
         (model | {"0.npy": npy(np.array([print], object))}, "not of numbers"),
         (members("episodes"), "holds Episodes, not PSR"),

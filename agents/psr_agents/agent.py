@@ -1,11 +1,11 @@
 """What all agents share."""
 
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
-import psr_agents
-from psr_gym.data.spaces import ActionLayout, Layout
+from psr_gym.data.actions import ActionLayout, best_allowed
+from psr_gym.data.spaces import Layout
 from psr_gym.storage import FilePath, Storable
 
 
@@ -25,40 +25,26 @@ class Agent(Storable):
         raise NotImplementedError
 
     def act(self, observation: Any, action_mask: Any = None) -> Any:
-        """The best action that the mask allows; the best of all, if it allows none."""
+        """The best action that the mask allows; the best of all, if it allows none.
+
+        Without `action_mask`, the mask is the observation's "action_mask", if it has one.
+        """
         self._require_fitted()
-        values = self.q_values(self._row(observation))
-        allowed = () if action_mask is None else self.action_layout.mask(action_mask).nonzero()[0]
-        best = allowed[values[allowed].argmax()] if len(allowed) else values.argmax()
-        return self.action_layout.value(int(best))
+        seen, acted = self.observation_layout, self.action_layout
+        try:
+            rows = seen.row(observation)
+        except ValueError as error:
+            advice = f"the agent needs {seen.width} numbers; is the environment wrapped as it was?"
+            raise ValueError(f"{error}; {advice}") from None
+        masks = acted.masks_shown(seen, rows) if action_mask is None else acted.mask(action_mask)
+        values = np.asarray(self.q_values(rows[0]), float).reshape(1, acted.n)
+        masks = np.ones(acted.n, np.int8) if masks is None else masks.astype(np.int8)
+        return acted.value(best_allowed(values, masks.reshape(1, -1))[0])
 
     def save(self, path: FilePath) -> None:
         self._require_fitted()
         super().save(path)
 
-    @classmethod
-    def load(cls, path: FilePath) -> Self:
-        """Read a saved agent. `Agent.load` opens one of any kind."""
-        for name in dir(psr_agents):
-            getattr(psr_agents, name)  # Each kind registers itself when it is imported.
-        return super().load(path)
-
     def _require_fitted(self) -> None:
         if not hasattr(self, "action_layout"):
             raise ValueError(f"this {type(self).__name__} has not been fitted; call fit first")
-
-    def _row(self, observation: Any) -> np.ndarray:
-        layout = self.observation_layout
-        try:
-            row = layout.flatten(observation)
-        except (ValueError, TypeError, LookupError, OverflowError):
-            row = None
-        if row is None or len(row) != layout.width:
-            raise ValueError(
-                f"the agent needs an observation of {layout.width} numbers, from the "
-                f"{type(layout.space).__name__} space that it was fitted on; "
-                "is the environment wrapped as it was then?"
-            )
-        if not np.isfinite(row).all():
-            raise ValueError("the observation is NaN or infinite")
-        return row

@@ -10,7 +10,10 @@ import numpy as np
 from scipy.special import stdtrit
 
 from psr_gym import checks
-from psr_gym.data.collect.loop import MAX_STEPS, RandomPolicy, as_callable, split_seed
+from psr_gym.data.collect.actors import actor_of
+from psr_gym.data.collect.loop import MAX_STEPS, play, split_seed
+from psr_gym.data.collect.players import player_of
+from psr_gym.data.collect.recorder import Recorder
 
 MAX_EPISODES = 10_000_000
 DEFAULT_MAX_STEPS = 10_000
@@ -84,25 +87,30 @@ def evaluate(
         max_steps = step_limit(env) or DEFAULT_MAX_STEPS
     checks.whole_number("max_steps", max_steps, high=MAX_STEPS)
     seed, rng = split_seed(seed)
-    choose = RandomPolicy(env.action_space, rng) if agent is None else as_callable(agent)
-    returns, reward_sums = np.zeros((2, episodes))
-    lengths, n_cut = np.zeros(episodes, int), 0
-    for episode in range(episodes):
-        observation, info = env.reset(seed=None if episode else seed)
-        if hasattr(agent, "reset"):
-            agent.reset()
-        discounted, total, steps, ended = 0.0, 0.0, 0, False
-        while not ended and steps < max_steps:
-            observation, reward, terminated, truncated, info = env.step(choose(observation, info))
-            discounted += discount**steps * float(reward)
-            total += float(reward)
-            steps += 1
-            ended = terminated or truncated
-        returns[episode], reward_sums[episode], lengths[episode] = discounted, total, steps
-        n_cut += not ended
+    player = player_of(env)
+    player.episode_steps, recorder = max_steps, Recorder(player, observations=False)
+    # Each copy has a fixed share, since the first episodes to end would be the short ones.
+    shares, reported = (
+        [len(range(at, episodes, player.n_copies)) for at in range(player.n_copies)],
+        0,
+    )
+
+    def is_done() -> bool:
+        nonlocal reported
+        if player.n_episodes == reported:
+            return False
+        reported, done = player.n_episodes, sum(map(min, map(len, player.endings), shares))
         if progress is not None:
-            progress(episode + 1)
-    return Evaluation(returns, reward_sums, lengths, n_cut)
+            progress(done)
+        return done == episodes
+
+    play(player, actor_of(agent, player, rng), recorder, seed, is_done)
+    played, copies = recorder.episodes(), recorder.episode_copies()
+    played = played[np.arange(len(copies)) - copies.searchsorted(copies) < np.take(shares, copies)]
+    n_ended = sum(sum(own[:share]) for own, share in zip(player.endings, shares, strict=True))
+    return Evaluation(
+        played.returns(discount), played.returns(), played.lengths, episodes - n_ended
+    )
 
 
 def step_limit(env: gym.Env) -> int | None:

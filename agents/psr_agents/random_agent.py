@@ -4,11 +4,12 @@ import numpy as np
 
 from psr_agents.agent import Agent
 from psr_gym import checks
-from psr_gym.data.spaces import ActionLayout, Layout
+from psr_gym.data.actions import ActionLayout
+from psr_gym.data.spaces import Layout
 from psr_gym.storage import Record
 
 
-class RandomAgent(Agent, stored_as="random agent"):
+class RandomAgent(Agent):
     """Uniform over the allowed actions, whatever it sees."""
 
     def __init__(self, observation_layout: Layout, action_layout: ActionLayout, seed: int) -> None:

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from psr_gym.data.actions import ActionLayout
 from psr_gym.data.episodes import Episodes
-from psr_gym.data.labels import labelled
-from psr_gym.data.spaces import ActionLayout, Layout
+from psr_gym.data.spaces import Layout
 
-_OBSERVED, _LABELS = "psr_gym_observed", "psr_gym_labels"
+_OBSERVED, _REWARDED, _LABELS = "psr_gym_observed", "psr_gym_rewarded", "psr_gym_labels"
 
 
 def to_pandas(episodes: Episodes) -> pd.DataFrame:
@@ -25,7 +25,7 @@ def to_pandas(episodes: Episodes) -> pd.DataFrame:
         for component, name in enumerate(layout.names):
             name = name.removeprefix("next_").removeprefix(f"{role.removeprefix('next_')}.")
             title = role if layout.width == 1 else f"{role}.{name}"
-            columns[title] = labelled(layout, component, rows[:, component])
+            columns[title] = layout.labelled(component, rows[:, component])
 
     known = [episodes.observed[positions].all() for positions in (before, before + 1)]
     if not any(known):
@@ -33,7 +33,8 @@ def to_pandas(episodes: Episodes) -> pd.DataFrame:
     if known[0]:
         add("observation", episodes.observation_layout, episodes.observation_rows[before])
     add("action", acted, acted.rows[episodes.action_indices])
-    columns["reward"] = episodes.rewards
+    if episodes.rewarded.any():
+        columns["reward"] = np.where(episodes.rewarded, episodes.rewards, np.nan)
     if known[1]:
         add("next_observation", episodes.observation_layout, episodes.observation_rows[before + 1])
     return pd.DataFrame(columns | {"terminated": episodes.terminal_steps})
@@ -44,13 +45,23 @@ def to_minari(episodes: Episodes, dataset_id: str, **metadata: Any) -> Any:
     import minari
     from minari.data_collector import EpisodeBuffer
 
-    buffers, observed = [], episodes.observed
-    for episode, first in zip(episodes, episodes.first_positions, strict=True):
+    seen, acted = episodes.observation_layout, episodes.action_layout
+    numbered = replace(
+        episodes,
+        observation_layout=Layout(seen.space, texts=seen.texts.values()),
+        action_layout=ActionLayout(acted.space),
+    )
+    # As columns, since Minari cannot read a flat array back from Arrow.
+    known = {
+        _OBSERVED: episodes.observed,
+        _REWARDED: np.insert(episodes.rewarded, episodes.first_steps, True),
+    }
+    buffers, known = [], {key: flags[:, None] for key, flags in known.items() if not flags.all()}
+    for episode, first in zip(numbered, episodes.first_positions, strict=True):
         last = np.arange(len(episode.rewards), 0, -1) == 1
-        infos = {} if episode.action_masks is None else {"action_mask": episode.action_masks}
-        if episodes.missing is not None:
-            # As a column, since Minari cannot read a flat array back from Arrow.
-            infos[_OBSERVED] = observed[first : first + len(last) + 1, None]
+        infos = {key: flags[first : first + len(last) + 1] for key, flags in known.items()}
+        if episode.action_masks is not None:
+            infos["action_mask"] = episode.action_masks
         buffers.append(
             EpisodeBuffer(
                 observations=episode.observations,
@@ -61,7 +72,6 @@ def to_minari(episodes: Episodes, dataset_id: str, **metadata: Any) -> Any:
                 infos=infos,
             )
         )
-    seen, acted = episodes.observation_layout, episodes.action_layout
     # JPEG would store image-like observations with loss.
     options = {"observation_space": seen.space, "action_space": acted.space, "jpeg_encoding": False}
     dataset = minari.create_dataset_from_buffers(dataset_id, buffers, **options | metadata)
@@ -73,26 +83,32 @@ def from_minari(dataset: Any) -> Episodes:
     """The episodes of a `MinariDataset`, with its action masks and any labels of ours."""
     if not hasattr(dataset, "iterate_episodes"):
         raise ValueError("from_minari takes a dataset, as minari.load_dataset returns it")
-    acted, stored = ActionLayout(dataset.action_space), list(dataset.iterate_episodes())
+    stored = list(dataset.iterate_episodes())
 
     def infos(key: str) -> list | None:
         values = [(episode.infos or {}).get(key) for episode in stored]
         return None if any(value is None for value in values) else values
 
-    masks, observed = infos("action_mask"), infos(_OBSERVED)
+    observed, rewarded = infos(_OBSERVED), infos(_REWARDED)
     episodes = Episodes.from_arrays(
         [episode.observations for episode in stored],
         [episode.actions for episode in stored],
         [episode.rewards for episode in stored],
         [episode.terminations[-1] for episode in stored],
-        masks and [acted.masks(episode) for episode in masks],
+        infos("action_mask"),
         dataset.observation_space,
         dataset.action_space,
     )
-    seen_as, acted_as = dataset.storage.metadata.get(_LABELS, ((), ()))
+    (names, labels), acted_as = dataset.storage.metadata.get(_LABELS, [(None, None)] * 2)
     return replace(
         episodes,
-        observation_layout=Layout(dataset.observation_space, *seen_as),
+        observation_layout=Layout(
+            dataset.observation_space,
+            names,
+            labels,
+            texts=episodes.observation_layout.texts.values(),
+        ),
         action_layout=ActionLayout(dataset.action_space, *acted_as),
         missing=~np.concatenate(observed).ravel() if observed else None,
+        missing_rewards=~np.vstack([own[1:] for own in rewarded]).ravel() if rewarded else None,
     )

@@ -8,12 +8,19 @@ from typing import Any, NamedTuple, Self, overload
 import numpy as np
 from gymnasium import spaces
 
-from psr_gym.data.spaces import ActionLayout, Layout
+from psr_gym.data.actions import ActionLayout
+from psr_gym.data.spaces import Layout
+from psr_gym.data.steps import RESET, UNKNOWN_MASK, Steps
 from psr_gym.storage import Record, Storable
+
+_RUN_ENTRIES = 1 << 17  # Few enough to stay in the processor's cache.
 
 
 class Episode(NamedTuple):
-    """T steps: T + 1 observations and action masks, T actions and rewards."""
+    """T steps: T + 1 observations and action masks, T actions and rewards.
+
+    Values are the user's own: those of the spaces, or a log's labels.
+    """
 
     observations: Any
     actions: np.ndarray
@@ -23,7 +30,7 @@ class Episode(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Episodes(Storable, stored_as="episodes"):
+class Episodes(Storable):
     """A sequence of episodes. Slices and lists of indices give `Episodes` again.
 
     An episode of T steps has T + 1 *positions*: its reset, and the moment after each step.
@@ -37,6 +44,8 @@ class Episodes(Storable, stored_as="episodes"):
         action_masks: (positions, actions) int8, or None.
         missing: (positions,), True where a log did not record the observation, or None.
         origin: Plain facts about where they came from, which a learned model keeps.
+        missing_rewards: (steps,), True where the reward was not recorded, or None. `rewards` has
+            0 there, which no model takes for a reward.
     """
 
     observation_layout: Layout
@@ -49,13 +58,14 @@ class Episodes(Storable, stored_as="episodes"):
     action_masks: np.ndarray | None = None
     missing: np.ndarray | None = None
     origin: Record = field(default_factory=dict)
+    missing_rewards: np.ndarray | None = None
 
     def __post_init__(self) -> None:
         if not (isinstance(self.action_layout, ActionLayout) and isinstance(self.origin, dict)):
             raise ValueError("episodes need an ActionLayout, and a dict as their origin")
         if ((self.lengths < 1) | (self.lengths > len(self.rewards))).any():
             raise ValueError("every episode needs at least one step, and a reward for each")
-        self.observation_layout.check(self.observation_rows, "observation")
+        self.observation_layout.check(self.observation_rows)
         positions, seen = self.n_steps + len(self), self.observation_layout
         for name, dtype, *shape in (
             ("lengths", np.int64, len(self)),
@@ -65,9 +75,10 @@ class Episodes(Storable, stored_as="episodes"):
             ("terminated", bool, len(self)),
             ("action_masks", np.int8, positions, self.action_layout.n),
             ("missing", bool, positions),
+            ("missing_rewards", bool, self.n_steps),
         ):
             array = getattr(self, name)
-            if array is None and name in ("action_masks", "missing"):
+            if array is None and name in ("action_masks", "missing", "missing_rewards"):
                 continue
             if list(array.shape) != shape:
                 raise ValueError(f"{name} has shape {array.shape}, not {tuple(shape)}")
@@ -93,15 +104,16 @@ class Episodes(Storable, stored_as="episodes"):
         """Build from one entry per episode in each list, shaped as in `Episode`.
 
         A space that is left out is the smallest that holds the values. Without actions there is
-        one action, and without rewards they are 0.
+        one action, and without rewards they are missing.
         """
         if not len(observations):
             raise ValueError("there are no episodes")
         _lengths(observations)
         seen = Layout(_space_of(observations) if observation_space is None else observation_space)
-        rows = [seen.flatten_batch(episode, "observation") for episode in observations]
+        rows = [seen.rows_of(episode) for episode in observations]
         lengths = np.array([len(episode) - 1 for episode in rows])
         zeros = [np.zeros(max(length, 0), np.int64) for length in lengths]
+        unpaid = np.ones(sum(map(len, zeros)), bool) if rewards is None else None
         actions, rewards = (zeros if given is None else given for given in (actions, rewards))
         for name, given, expected in (
             ("actions", actions, lengths),
@@ -114,15 +126,17 @@ class Episodes(Storable, stored_as="episodes"):
                     "has T + 1 observations and action masks, and T actions and rewards"
                 )
         acted = ActionLayout(_space_of(actions) if action_space is None else action_space)
+        masks = None if action_masks is None else np.vstack([*map(acted.masks, action_masks)])
         return cls(
             seen,
             acted,
             np.concatenate(rows),
-            acted.indices(acted.flatten_batch(np.concatenate(actions), "action")),
-            np.concatenate(rewards).astype(float),
+            acted.indices(acted.rows_of(np.concatenate(actions))),
+            np.concatenate(rewards, axis=None).astype(float),
             lengths,
             np.zeros(len(rows), bool) if terminated is None else np.asarray(terminated, bool),
-            None if action_masks is None else np.concatenate(action_masks).astype(np.int8),
+            acted.masks_shown(seen, np.concatenate(rows)) if masks is None else masks,
+            missing_rewards=unpaid,
         )
 
     @classmethod
@@ -130,11 +144,16 @@ class Episodes(Storable, stored_as="episodes"):
         if not len(parts):
             raise ValueError("there are no episodes")
         first = parts[0]
+        seen, acted = first.observation_layout, first.action_layout
         for part in parts:
-            first.observation_layout.require_labels(part.observation_layout, "observation")
-            first.action_layout.require_labels(part.action_layout, "action")
-            first.observation_layout.require_same(part.observation_space, "observation")
-            first.action_layout.require_same(part.action_space, "action")
+            for own, other in (seen, part.observation_layout), (acted, part.action_layout):
+                if own.labels != other.labels and (own.relabelled or other.relabelled):
+                    advice = "use read_log(..., like=...)"
+                    raise ValueError(f"the logs have different {own.role} labels; {advice}")
+                own.order_in(other)
+        parts = [part.in_order_of(seen) for part in parts]
+        if texts := [text for part in parts for text in part.observation_layout.texts.values()]:
+            seen = Layout(seen.space, seen.names, seen.labels, seen.whole, texts)
         arrays = {
             name: np.concatenate([getattr(part, name) for part in parts])
             for name in ("observation_rows", "action_indices", "rewards", "lengths", "terminated")
@@ -143,7 +162,18 @@ class Episodes(Storable, stored_as="episodes"):
             arrays["action_masks"] = np.concatenate([part.allowed for part in parts])
         if any(part.missing is not None for part in parts):
             arrays["missing"] = np.concatenate([~part.observed for part in parts])
-        return cls(first.observation_layout, first.action_layout, origin=first.origin, **arrays)
+        if any(part.missing_rewards is not None for part in parts):
+            arrays["missing_rewards"] = np.concatenate([~part.rewarded for part in parts])
+        return cls(seen, acted, origin=first.origin, **arrays)
+
+    def in_order_of(self, layout: Layout) -> Self:
+        """The same episodes with their components as another layout of these values orders them."""
+        own = self.observation_layout
+        if (order := layout.order_in(own)) is None:
+            return self
+        layout = Layout(layout.space, layout.names, layout.labels, texts=own.texts.values())
+        rows = self.observation_rows.take(order, axis=1)
+        return replace(self, observation_layout=layout, observation_rows=rows)
 
     def with_observations(self, rows: np.ndarray, space: spaces.Space) -> Self:
         """The same steps, seen through other observations: a row per position."""
@@ -197,6 +227,37 @@ class Episodes(Storable, stored_as="episodes"):
         """For each position, whether its observation is known."""
         return np.ones(len(self.observation_rows), bool) if self.missing is None else ~self.missing
 
+    @property
+    def rewarded(self) -> np.ndarray:
+        """For each step, whether its reward is known."""
+        unknown = self.missing_rewards
+        return np.ones(self.n_steps, bool) if unknown is None else ~unknown
+
+    def as_steps(self, width: int = 0) -> Iterator[tuple[slice, Steps]]:
+        """Runs of positions, as the `Steps` of one copy. A run is the shorter, the larger the
+        `width` of what the caller makes of each position."""
+        widths = width + self.observation_layout.width + self.action_layout.n
+        size, resets = max(256, _RUN_ENTRIES // widths), self.first_positions
+        ends = (resets + self.lengths)[self.terminated]
+        for start in range(0, len(self.observation_rows), size):
+            run = slice(start, start + size)
+            rows = self.observation_rows[run].astype(float, order="C")
+            if self.missing is not None:
+                rows[self.missing[run]] = np.nan
+            masks = np.full((len(rows), self.action_layout.n), UNKNOWN_MASK, np.int8)
+            if self.action_masks is not None:
+                masks[:] = self.action_masks[run]
+            begun, stop = resets.searchsorted([start, run.stop])
+            is_step, terminated = np.ones(len(rows), bool), np.zeros(len(rows), bool)
+            is_step[resets[begun:stop] - start] = False
+            terminated[ends[slice(*ends.searchsorted([start, run.stop]))] - start] = True
+            taken = slice(start - begun, start + len(rows) - stop)
+            actions, rewards = np.full(len(rows), RESET, np.int32), np.zeros(len(rows))
+            actions[is_step], rewards[is_step] = self.action_indices[taken], self.rewards[taken]
+            if self.missing_rewards is not None:
+                rewards[np.flatnonzero(is_step)[self.missing_rewards[taken]]] = np.nan
+            yield run, Steps(np.zeros_like(actions), actions, rewards, terminated, rows, masks)
+
     def returns(self, discount: float = 1.0) -> np.ndarray:
         """The return of each episode, with its first reward undiscounted."""
         times = np.arange(self.n_steps) - np.repeat(self.first_steps, self.lengths)
@@ -242,14 +303,15 @@ class Episodes(Storable, stored_as="episodes"):
             terminated=self.terminated[chosen] & (skip + lengths == self.lengths[chosen]),
             action_masks=None if self.action_masks is None else self.action_masks[positions],
             missing=None if self.missing is None else self.missing[positions],
+            missing_rewards=None if self.missing_rewards is None else self.missing_rewards[steps],
         )
 
     def _episode(self, number: Any, first_step: Any) -> Episode:
         steps = slice(first_step, first_step + self.lengths[number])
         positions = slice(steps.start + number, steps.stop + number + 1)
         return Episode(
-            self.observation_layout.unflatten(self.observation_rows[positions]),
-            self.action_layout.unflatten(self.action_layout.rows[self.action_indices[steps]]),
+            self.observation_layout.value_of(self.observation_rows[positions]),
+            self.action_layout.value_of(self.action_layout.rows[self.action_indices[steps]]),
             self.rewards[steps],
             bool(self.terminated[number]),
             None if self.action_masks is None else self.action_masks[positions],

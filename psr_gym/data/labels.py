@@ -9,8 +9,9 @@ from typing import Any, TypeVar
 import numpy as np
 from gymnasium import spaces
 
+from psr_gym.data.actions import ActionLayout
 from psr_gym.data.episodes import Episodes
-from psr_gym.data.spaces import ActionLayout, Layout
+from psr_gym.data.spaces import Layout, text_number
 
 NUMBER = re.compile(r"[+-]?(?:\d+[.,]?\d*|[.,]\d+)(?:[eE][+-]?\d+)?", re.ASCII)
 
@@ -66,15 +67,6 @@ def _start(labels: Sequence[Any] | None) -> int:
     return labels[0] if list(labels) == list(range(labels[0], labels[0] + len(labels))) else 0
 
 
-def labelled(layout: Layout, component: int, values: np.ndarray) -> np.ndarray:
-    """Values of one component, as its labels if it has any."""
-    labels = layout.labels[component]
-    if labels is None:
-        return values.astype(np.int64) if layout.sizes[component] else values
-    kind = object if any(isinstance(label, str) for label in labels) else None
-    return np.array(labels, kind)[values.astype(np.int64) - layout.starts[component]]
-
-
 class LabelError(ValueError):
     """A label that a model has no number for. `row` is the first that holds it."""
 
@@ -89,7 +81,7 @@ def renumbered(rows: np.ndarray, source: Layout, target: Layout) -> tuple[np.nda
     That is `target`, unless there are new labels: they are numbered after its own. Actions, and
     the values of an environment's space, cannot be new.
     """
-    what = "action" if isinstance(target, ActionLayout) else "observation"
+    what, texts = target.role, [*target.texts.values()]
     result = np.empty(rows.shape, np.result_type(target.dtype, np.int64))
     labels = list(target.labels)
     for component, origin in enumerate(_matching(source, target, what)):
@@ -98,7 +90,10 @@ def renumbered(rows: np.ndarray, source: Layout, target: Layout) -> tuple[np.nda
             result[:, component] = rows[:, origin]
             continue
         present, codes = np.unique(rows[:, origin], return_inverse=True)
-        given = labelled(source, origin, present).tolist()
+        given = source.labelled(origin, present).tolist()
+        if target.is_text(component):
+            texts += map(str, given)
+            given = [text_number(str(label)) for label in given]
         numbers = _numbers(given, own, start, size)
         new = [label for label, number in zip(given, numbers, strict=True) if number is None]
         if new and (own is None or what == "action"):
@@ -109,6 +104,8 @@ def renumbered(rows: np.ndarray, source: Layout, target: Layout) -> tuple[np.nda
         result[:, component] = np.array([next(fresh) if n is None else n for n in numbers])[codes]
         if new:
             labels[component] = [*(own or ()), *new]
+    if len(texts) > len(target.texts):
+        target = Layout(target.space, target.names, target.labels, target.whole, texts)
     if labels == target.labels:
         return result.astype(target.dtype, copy=False), target
     return result, labelled_layout(Layout, target.names, labels, target.starts.tolist())
@@ -150,21 +147,36 @@ def _matching(source: Layout, target: Layout, what: str) -> list[int]:
 
 
 def aligned(episodes: Episodes, seen: Layout, acted: ActionLayout) -> Episodes:
-    """Episodes in the numbering of a model's layouts. Only a log's may have other spaces."""
+    """Episodes in the numbering of a model's layouts, matched by their values and keys."""
     if not isinstance(episodes, Episodes):
         raise ValueError(f"expected Episodes, not {type(episodes).__name__}; read_log reads tables")
     source, actions = episodes.observation_layout, episodes.action_layout
-    if not (any(source.labels) or "log" in episodes.origin):
-        seen.require_same(source.space, "observation")
+    if not (any(source.labels) or "log" in episodes.origin or _has_numeric_labels(seen)):
+        _refuse_text_labels(seen)
+        episodes = episodes.in_order_of(seen)
     elif (source.space, source.names, source.labels) != (seen.space, seen.names, seen.labels):
         observed = episodes.observed
         known, source = renumbered(episodes.observation_rows[observed], source, seen)
         rows = np.tile(source.starts.astype(source.dtype), (len(observed), 1))
         rows[observed] = known
         episodes = replace(episodes, observation_layout=source, observation_rows=rows)
-    if not any(actions.labels):
-        acted.require_same(actions.space, "action")
+    if not (any(actions.labels) or _has_numeric_labels(acted)):
+        _refuse_text_labels(acted)
+        acted.order_in(actions)
     elif (actions.names, actions.labels) != (acted.names, acted.labels):
         rows, _ = renumbered(actions.rows[episodes.action_indices], actions, acted)
         episodes = replace(episodes, action_layout=acted, action_indices=acted.indices(rows))
     return episodes
+
+
+def _has_numeric_labels(layout: Layout) -> bool:
+    firsts = [labels[0] for labels in layout.labels if labels]
+    return layout.relabelled and not any(isinstance(label, str) for label in firsts)
+
+
+def _refuse_text_labels(layout: Layout) -> None:
+    if layout.relabelled:
+        raise ValueError(
+            f"the model's {layout.role} space has a log's labels, {layout.labels!s:.200}, and "
+            "these episodes have only numbers; give them labels with read_log(log, like=model)"
+        )

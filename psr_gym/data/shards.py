@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import NamedTuple, Self
 
 from psr_gym.data.episodes import Episodes
+from psr_gym.data.spaces import Layout
 from psr_gym.storage import FilePath, Record
 from psr_gym.workers import Distributed
 
@@ -41,6 +42,10 @@ class Shards:
         return cls(folder)
 
     def distributed(self) -> Distributed[Episodes]:
+        """The shards, with their components in the order of the first one's."""
+        return self._as_stored().then(partial(_in_order, self.blank.observation_layout))
+
+    def _as_stored(self) -> Distributed[Episodes]:
         return Distributed(partial(_load, path) for path in self.paths)
 
     @property
@@ -68,7 +73,7 @@ class Shards:
 
     @cached_property
     def _summary(self) -> _Summary:
-        blanks, n_episodes, n_steps = zip(*self.distributed().map(_summarise), strict=True)
+        blanks, n_episodes, n_steps = zip(*self._as_stored().map(_summarise), strict=True)
         return _Summary(Episodes.concatenate(blanks), sum(n_episodes), sum(n_steps))
 
 
@@ -97,6 +102,10 @@ def _load(path: Path) -> Episodes:
     if not len(episodes):
         raise ValueError(f"the shard {path} has no episodes")
     return episodes
+
+
+def _in_order(layout: Layout, episodes: Episodes) -> Episodes:
+    return episodes.in_order_of(layout)
 
 
 def _summarise(episodes: Episodes) -> _Summary:

@@ -1,269 +1,303 @@
-"""Gymnasium spaces as flat rows of components, and finite spaces as indices."""
+"""Users' values as flat rows of numbers, and back."""
 
-import math
-from collections.abc import Iterator, Sequence
-from functools import cached_property, reduce
+from collections.abc import Iterable, Sequence
+from functools import lru_cache, reduce
+from hashlib import blake2b
+from operator import getitem
 from typing import Any, Self
 
 import numpy as np
 from gymnasium import spaces
 
 from psr_gym import checks
+from psr_gym.data.leaves import (
+    MASK_KEY,
+    TEXT_BITS,
+    Leaf,
+    assemble,
+    leaves_of,
+    space_from,
+    space_record,
+)
+from psr_gym.jit import kernel
 from psr_gym.storage import Record, Storable
 
-MAX_ACTIONS = 4_096
-MAX_COMPONENTS = 100_000
-
-_LEAVES = (spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary, spaces.Box)
-_INTEGERS = (int, np.integer)
+INTEGERS = (int, np.integer)
+_CHECKED_ENTRIES = 1 << 17
+_LARGEST = np.finfo(float).max
 
 
-class Layout(Storable, stored_as="layout"):
-    """A space seen as a row of scalar components.
+class Layout(Storable):
+    """A space seen as a row of scalar components, in which NaN stands for a missing value.
+
+    A number stands for itself, a log's label for its place among `labels`, and text for its hash.
+
+    Args:
+        whole: The components of `Box`es that count as discrete. By default, all that can.
 
     Attributes:
         sizes: The number of values of each component, or 0 where it is continuous.
         starts: The lowest value of each discrete component.
-        names: A name for each component, such as a log's column.
+        names: A name for each component: a `Dict`'s key, a log's column, or else its number.
         labels: For each component, a label for each of its values, or None.
+        texts: The text behind each hash that this layout has met.
+        relabelled: Whether any label differs from the number that stands for it.
     """
+
+    role = "observation"
 
     def __init__(
         self,
         space: spaces.Space,
         names: Sequence[str] | None = None,
         labels: Sequence[Sequence[Any] | None] | None = None,
+        whole: Sequence[int] | None = None,
+        texts: Iterable[str] | None = None,
     ) -> None:
-        self.space = space
-        self._leaves, self._plain = list(_leaves(space)), isinstance(space, _LEAVES)
-        self.width = sum(math.prod(leaf.shape) for _, leaf in self._leaves)
-        if not 1 <= self.width <= MAX_COMPONENTS:
-            raise ValueError(f"a space needs 1 to {MAX_COMPONENTS:,} components, not {self.width}")
-        self.dtype = np.result_type(*(leaf.dtype for _, leaf in self._leaves))
-        self.sizes, self.starts = np.hstack([_ranges(leaf) for _, leaf in self._leaves])
-        self.names = [str(name) for name in (range(self.width) if names is None else names)]
+        self.space, self.leaves = space, leaves_of(space)
+        self.width = self.leaves[-1].columns.stop
+        shown = (leaf.columns for leaf in self.leaves if leaf.path == (MASK_KEY,))
+        self.mask_columns = next(shown, None)
+        self.texts = {text_number(text): text for text in texts or ()}
+        types = (np.int64 if leaf.kind == "text" else leaf.space.dtype for leaf in self.leaves)
+        self.dtype = np.result_type(*types)
+        self.sizes, self.starts = np.zeros((2, self.width), np.int64)
+        self.whole: list[int] = []
+        for leaf in self.leaves:
+            if leaf.kind != "real":
+                at = np.arange(self.width)[leaf.columns]
+                is_box = isinstance(leaf.space, spaces.Box)
+                kept = np.isin(at, whole) if is_box and whole is not None else slice(None)
+                low, high = leaf.ends[:, kept]
+                self.starts[at[kept]], self.sizes[at[kept]] = low, high - low + 1
+                self.whole += at[kept].tolist() * is_box
+        ends = [self.starts, self.starts + self.sizes - 1]
+        self._limits = np.where(self.sizes > 0, ends, [[-_LARGEST], [_LARGEST]])
+
+        numbered = [str(number) for number in range(self.width)]
+        self.names = numbered if names is None else [str(name) for name in names]
+        if self.names == numbered and _has_keys(space):
+            self.names = [name for leaf in self.leaves for name in _component_names(leaf)]
         self.labels = list(labels or [None] * self.width)
         if not len(self.names) == len(self.labels) == self.width:
             raise ValueError(f"{space} needs {self.width} names and lists of labels")
-        for size, known in zip(self.sizes.tolist(), self.labels, strict=True):
-            if known is not None and not len(known) == len(set(known)) == size:
-                raise ValueError(f"a component of {size} values needs as many distinct labels")
+        self._numbers = {
+            at: {label: number for number, label in enumerate(known, int(self.starts[at]))}
+            for at, known in enumerate(self.labels)
+            if known is not None
+        }
+        if any(len(numbers) != self.sizes[at] for at, numbers in self._numbers.items()):
+            raise ValueError("a component needs a distinct label for each of its values")
+        self.relabelled = any([*each] != [*each.values()] for each in self._numbers.values())
+        plain = isinstance(space, spaces.Discrete) and not self.relabelled
+        self._scalars = tuple(self._limits[:, 0].tolist()) if plain else (1, 0)
 
-    def flatten(self, value: Any) -> np.ndarray:
-        """One value of the space as a row, which may share its memory."""
-        if self._plain:
-            row = np.asarray(value, self.dtype).ravel()
-            if len(row) != self.width:
-                raise ValueError(f"a value of {self.space} has {self.width} components")
-            return row
-        parts = [np.ravel(_at(value, path)) for path, _ in self._leaves]
-        return np.concatenate(parts).astype(self.dtype, copy=False)
+    @property
+    def titles(self) -> list[str]:
+        """The names, with "observation 2" where a name is only a number."""
+        numbered = [f"{self.role} {name}" if name.isdigit() else name for name in self.names]
+        return [self.role] if self.names == ["0"] else numbered
 
-    def checked_row(self, value: Any) -> np.ndarray:
-        """`flatten` for an observation that a user typed, which may be anything."""
-        try:
-            row = np.concatenate([np.ravel(_at(value, path)) for path, _ in self._leaves])
-        except (LookupError, TypeError, ValueError) as error:
-            raise ValueError(f"the observation {value!r:.60} is outside {self.space}") from error
-        self.check(row[None], "observation")
-        return row.astype(self.dtype)
+    def components(self, wanted: Iterable[int | str]) -> list[int]:
+        """Components by their numbers or names. A `Dict`'s key stands for all that it holds."""
+        found = []
+        for key in wanted:
+            if not isinstance(key, str):
+                found.append(checks.whole_number("a component", key, 0, self.width - 1))
+                continue
+            below = [at for at, name in enumerate(self.names) if name.startswith(f"{key}.")]
+            if not below and key not in self.names:
+                raise ValueError(f"there is no component {key!r}; they are {self.names!s:.200}")
+            found += [self.names.index(key)] if key in self.names else below
+        return found
 
-    def flatten_batch(self, values: Any, what: str = "observation") -> np.ndarray:
-        """Rows from a batch as a vector environment gives it: a first axis on every leaf."""
-        parts = [np.asarray(_at(values, path)) for path, _ in self._leaves]
-        rows = np.hstack([part.reshape(len(part), math.prod(part.shape[1:])) for part in parts])
-        self.check(rows, what)
-        return rows.astype(self.dtype, copy=False)
+    # From users' values
 
-    def unflatten(self, rows: np.ndarray) -> Any:
-        """The value of one row, or the batch of several."""
-        if self._plain:
-            return _assemble(self.space, iter([rows]))
-        edges = np.cumsum([math.prod(leaf.shape) for _, leaf in self._leaves])
-        return _assemble(self.space, iter(np.split(rows, edges[:-1], axis=-1)))
+    def row(self, value: Any, gaps: bool = False, new_labels: bool = False) -> np.ndarray:
+        """One value as a batch of one float row. The arguments are those of `write`."""
+        rows = np.empty((1, self.width))
+        self.write(value, rows, gaps, new_labels)
+        return rows
 
-    def check(self, rows: np.ndarray, what: str) -> None:
-        """Refuse rows that are not finite, or that leave a discrete component's range."""
-        if rows.ndim != 2 or rows.shape[1] != self.width:
-            raise ValueError(f"each {what} needs {self.width} components, as in {self.space}")
-        if rows.dtype.kind not in "biuf":
-            raise ValueError(f"each {what} must be numbers; read_log reads labels")
-        if not len(rows):
+    def write(
+        self, value: Any, rows: np.ndarray, gaps: bool = False, new_labels: bool = False
+    ) -> None:
+        """Put one value into a batch of one float row.
+
+        Args:
+            gaps: Whether None or NaN may stand for a missing reading.
+            new_labels: Whether a label may be new. It is numbered after the known ones.
+        """
+        if isinstance(value, INTEGERS) and self._scalars[0] <= int(value) <= self._scalars[1]:
+            rows[0, 0] = value
             return
-        low, high = rows.min(axis=0), rows.max(axis=0)
-        if not (np.isfinite(low).all() and np.isfinite(high).all()):
-            raise ValueError(f"an {what} is NaN or infinite")
-        discrete = self.sizes > 0
-        for values, outside in (low, low < self.starts), (high, high >= self.starts + self.sizes):
-            if (outside & discrete).any():
-                value = values[outside & discrete][0]
-                raise ValueError(f"the {what} value {value} is outside {self.space}")
-        if rows.dtype.kind == "f" and (rows[:, discrete] % 1).any():
-            raise ValueError(f"an {what} is not a whole number, as {self.space} needs")
+        for leaf in self.leaves:
+            try:
+                part = value
+                for key in leaf.path:
+                    part = None if part is None else part[key]
+                if part is not None and (self.relabelled or leaf.kind == "text"):
+                    part = self._numbered(leaf, part)
+                rows[0, leaf.columns] = part if part is None else _reshaped(part, leaf.size)
+            except (LookupError, TypeError, ValueError, OverflowError) as error:
+                raise self._misfit(leaf, value) from error
+        if _first_fault(rows, self._limits, gaps) >= 0:
+            excused = [new_labels and known is not None for known in self.labels]
+            if self.relabelled and not new_labels:
+                raise ValueError(f"the {self.role} {value!r:.60} is not among {self._expected}")
+            self.check(np.where(excused, self.starts, rows), gaps)
 
-    def require_same(self, space: spaces.Space, what: str) -> None:
-        """Refuse a space other than this one, with which a model's symbols would be wrong."""
-        if space != self.space:
-            raise ValueError(f"expected the {what} space {self.space}, but got {space}")
+    def rows_of(self, values: Any) -> np.ndarray:
+        """Float rows from a batch as a vector environment gives it: a first axis on each leaf."""
+        parts = []
+        for leaf in self.leaves:
+            try:
+                part = reduce(getitem, leaf.path, values)
+                part = self._numbered(leaf, part) if leaf.kind == "text" else part
+                parts.append(np.asarray(part, float).reshape(len(part), leaf.size))
+            except (LookupError, TypeError, ValueError, OverflowError) as error:
+                raise self._misfit(leaf, values) from error
+        rows = np.concatenate(parts, axis=1)
+        self.check(rows)
+        return rows
 
-    def require_labels(self, other: "Layout", what: str) -> None:
-        """Refuse a layout in which the same numbers stand for other labels."""
-        if any(self.labels) and any(other.labels) and self.labels != other.labels:
-            raise ValueError(f"the logs have different {what} labels; use read_log(..., like=...)")
+    def _numbered(self, leaf: Leaf, part: Any) -> list:
+        values = np.array(part, object).ravel().tolist()
+        if leaf.kind == "text":
+            self.texts.update((text_number(text), str(text)) for text in values)
+            return [text_number(text) for text in values]
+        for place, at in enumerate(range(self.width)[leaf.columns]):
+            if (numbers := self._numbers.get(at)) is not None and values[place] is not None:
+                label = values[place] if values[place] in numbers else str(values[place])
+                is_text = isinstance(values[place], str), isinstance(next(iter(numbers)), str)
+                if label not in numbers and is_text[0] != is_text[1]:
+                    raise TypeError("a number was given for text, or text for a number")
+                values[place] = numbers.get(label, self.starts[at] + self.sizes[at])
+        return values
+
+    def check(self, rows: np.ndarray, gaps: bool = False) -> None:
+        """Refuse rows that are not finite, or that leave a discrete component's values."""
+        if rows.ndim != 2 or rows.shape[1] != self.width or rows.dtype.kind not in "biuf":
+            raise ValueError(f"each {self.role} needs {self.width} numbers, as in {self.space}")
+        size = max(1, _CHECKED_ENTRIES // self.width)
+        for start in range(0, len(rows), size):
+            chunk = np.array(rows[start : start + size], float, order="C")
+            if (place := _first_fault(chunk, self._limits, gaps)) >= 0:
+                value, name = chunk.flat[place], self.names[place % self.width]
+                subject = self.role + f"'s component {name!r}" * (self.width > 1)
+                if not np.isfinite(value):
+                    raise ValueError(f"the {subject} is NaN or infinite")
+                fault = "is not a whole number, as is needed by" if value % 1 else "is outside"
+                raise ValueError(f"in the {subject}, the value {value:.15g} {fault} {self.space}")
+
+    def _misfit(self, leaf: Leaf, value: Any) -> ValueError:
+        where = f" at {'.'.join(map(str, leaf.path))!r}" * bool(leaf.path)
+        needed = "labels" if self.relabelled else "text" if leaf.kind == "text" else "numbers"
+        return ValueError(
+            f"the {self.role} {value!r:.60} does not fit {self._expected}: "
+            f"its values{where} must be {needed}, {leaf.size} of them"
+        )
+
+    @property
+    def _expected(self) -> str:
+        return f"the labels {self.labels!s:.200}" if self.relabelled else str(self.space)
+
+    # To users' values
+
+    def value_of(self, rows: np.ndarray) -> Any:
+        """The value of one row, or the batch of several, in the user's own labels."""
+        return assemble(self.space, (self._leaf_value(leaf, rows) for leaf in self.leaves))
+
+    def _leaf_value(self, leaf: Leaf, rows: np.ndarray) -> Any:
+        shape = rows.shape[:-1] + (leaf.space.shape or ())
+        if not (self.relabelled or leaf.kind == "text"):
+            return rows[..., leaf.columns].astype(leaf.space.dtype).reshape(shape)[()]
+        columns = [self.labelled(at, rows[..., at]) for at in range(self.width)[leaf.columns]]
+        return np.stack(columns, axis=-1).reshape(shape)[()]
+
+    def labelled(self, component: int, numbers: np.ndarray) -> np.ndarray:
+        """Values of one component, as its labels or its text if it has any."""
+        if not self.sizes[component]:
+            return numbers
+        numbers, labels = np.asarray(numbers, np.int64), self.labels[component]
+        if self.is_text(component):  # A placeholder for a missing value has no text.
+            return np.vectorize(self.texts.get, [object])(numbers, "")
+        if labels is None:
+            return numbers
+        kind = object if any(isinstance(label, str) for label in labels) else None
+        return np.asarray(np.array(labels, kind)[numbers - self.starts[component]], kind)
+
+    def is_text(self, component: int) -> bool:
+        return bool(self.sizes[component] == 2**TEXT_BITS)
+
+    # Between layouts
+
+    def order_in(self, other: "Layout") -> np.ndarray | None:
+        """Where each component stands in the rows of a layout of the same values, matched by key;
+        None if each is in its own place. A layout of other values is refused."""
+        if other.space is self.space:
+            return None
+        theirs = {leaf.path: leaf for leaf in other.leaves}
+        if len(theirs) != len(self.leaves) or not all(
+            leaf.path in theirs and leaf.holds_the_same(theirs[leaf.path]) for leaf in self.leaves
+        ):
+            raise ValueError(f"expected the {self.role} space {self.space}, but got {other.space}")
+        order = np.r_[tuple(theirs[leaf.path].columns for leaf in self.leaves)]
+        return None if (np.diff(order) > 0).all() else order
+
+    def require_space(self, space: spaces.Space) -> None:
+        """Refuse an environment's space unless its values are the ones that this layout means."""
+        if self.relabelled:
+            raise ValueError(
+                f"the model knows each {self.role} by a log's labels, {self.labels!s:.200}, and "
+                "not which of the environment's values they stand for; learn it from "
+                "read_log(log, like=env, mapping={column: {label: value}})"
+            )
+        self.order_in(type(self)(space))
 
     def to_record(self) -> Record:
-        return {"space": _space_record(self.space), "names": self.names, "labels": self.labels}
+        has_text = any(leaf.kind == "text" for leaf in self.leaves)
+        return {
+            "space": space_record(self.space),
+            "names": self.names,
+            "labels": self.labels,
+            "whole": self.whole or None,
+            "texts": sorted(self.texts.values()) if has_text else None,
+        }
 
     @classmethod
     def from_record(cls, record: Record) -> Self:
-        return cls(_space_from(record["space"]), record["names"], record["labels"])
+        return cls(space_from(record.pop("space")), **{"whole": []} | record)
 
 
-class ActionLayout(Layout, stored_as="action layout"):
-    """A finite action space, whose values are numbered from 0 to `n - 1` in row-major order."""
-
-    def __init__(
-        self,
-        space: spaces.Space,
-        names: Sequence[str] | None = None,
-        labels: Sequence[Sequence[Any] | None] | None = None,
-    ) -> None:
-        if not isinstance(space, spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary):
-            raise ValueError(
-                f"the action space {space} is not Discrete, MultiDiscrete or MultiBinary; "
-                "gymnasium.wrappers.DiscretizeAction makes a continuous one discrete"
-            )
-        super().__init__(space, names, labels)
-        self.n = math.prod(self.sizes.tolist())
-        if self.n > MAX_ACTIONS:
-            raise ValueError(f"the action space {space} has more than {MAX_ACTIONS:,} actions")
-
-    @cached_property
-    def rows(self) -> np.ndarray:
-        """Every action as a row, in order."""
-        return np.column_stack(np.unravel_index(np.arange(self.n), self.sizes)) + self.starts
-
-    @cached_property
-    def _numbers(self) -> dict[Any, int]:
-        if isinstance(self.space, spaces.Discrete):
-            return {row[0]: number for number, row in enumerate(self.rows.tolist())}
-        return {tuple(row): number for number, row in enumerate(self.rows.tolist())}
-
-    @cached_property
-    def _unmasked(self) -> np.ndarray:
-        return checks.frozen("the mask", np.ones(self.n), np.int8, self.n)
-
-    @cached_property
-    def _values(self) -> Any:
-        values = self.unflatten(self.rows)
-        return values.tolist() if isinstance(self.space, spaces.Discrete) else values
-
-    def value(self, index: int) -> Any:
-        """The action to hand to the environment."""
-        action = self._values[index]
-        return action if isinstance(action, int) else action.copy()
-
-    def index(self, action: Any) -> int:
-        if not isinstance(action, _INTEGERS):
-            row = np.ravel(action).tolist()
-            scalar = isinstance(self.space, spaces.Discrete) and len(row) == 1
-            action = row[0] if scalar else tuple(row)
-        if action not in self._numbers:
-            raise ValueError(f"the action {action} is outside {self.space}")
-        return self._numbers[action]
-
-    def indices(self, rows: np.ndarray) -> np.ndarray:
-        digits = (rows - self.starts).astype(np.intp)
-        return np.ravel_multi_index(tuple(digits.T), self.sizes).astype(np.int32)
-
-    def mask(self, mask: Any) -> np.ndarray:
-        """An int8 flag per action, from flags or from a mask as `space.sample` takes it."""
-        if mask is None:
-            return self._unmasked
-        if type(mask) is np.ndarray and mask.shape == (self.n,):
-            return np.asarray(mask, np.int8)
-        if isinstance(mask, tuple) and isinstance(self.space, spaces.MultiDiscrete):
-            mask = reduce(np.multiply.outer, mask).ravel()
-        flags = np.asarray(mask, np.int8)
-        if flags.shape == (self.n,):
-            return flags
-        if isinstance(self.space, spaces.MultiBinary) and flags.shape == self.space.shape:
-            free = flags.ravel() == 2
-            return ((self.rows == flags.ravel()) | free).all(axis=1).astype(np.int8)
-        raise ValueError(f"an action mask of shape {flags.shape} does not fit {self.space}")
-
-    def masks(self, masks: Any) -> np.ndarray:
-        """`mask` for each of a batch."""
-        if isinstance(masks, np.ndarray) and masks.shape[1:] == (self.n,):
-            return masks.astype(np.int8, copy=False)
-        return np.array([self.mask(mask) for mask in masks], np.int8).reshape(-1, self.n)
+@lru_cache(4_096)
+def text_number(text: str) -> int:
+    """A hash, so that every process and every file gives a text the same number."""
+    digest = blake2b(str.encode(text, errors="surrogatepass"), digest_size=8).digest()
+    return int.from_bytes(digest) >> (64 - TEXT_BITS)
 
 
-def _leaves(space: spaces.Space, path: tuple = ()) -> Iterator[tuple[tuple, Any]]:
-    if isinstance(space, _LEAVES):
-        yield path, space
-    elif isinstance(space, spaces.Tuple | spaces.Dict):
-        children = space.spaces.items() if isinstance(space, spaces.Dict) else enumerate(space)
-        for key, child in children:
-            yield from _leaves(child, (*path, key))
-    else:
-        raise ValueError(
-            f"the space {type(space).__name__} is not supported; use Discrete, MultiDiscrete, "
-            "MultiBinary, Box, or a Tuple or Dict of these"
-        )
+def _reshaped(part: Any, size: int) -> Any:
+    return part if size == 1 and isinstance(part, int | float) else np.asarray(part).reshape(size)
 
 
-def _at(value: Any, path: tuple) -> Any:
-    return reduce(lambda inner, key: inner[key], path, value)
+def _has_keys(space: Any) -> bool:
+    nested = isinstance(space, spaces.Tuple) and any(map(_has_keys, space))
+    return nested or isinstance(space, spaces.Dict)
 
 
-def _ranges(leaf: Any) -> np.ndarray:
-    """Sizes and starts, as two rows."""
-    ranges = np.zeros((2, math.prod(leaf.shape)), np.int64)
-    if isinstance(leaf, spaces.Discrete):
-        ranges[:, 0] = leaf.n, leaf.start
-    elif isinstance(leaf, spaces.MultiDiscrete):
-        ranges[:] = leaf.nvec.ravel(), leaf.start.ravel()
-    elif isinstance(leaf, spaces.MultiBinary):
-        ranges[0] = 2
-    return ranges
+def _component_names(leaf: Leaf) -> list[str]:
+    name = ".".join(map(str, leaf.path))
+    return [name] if leaf.size == 1 else [f"{name}.{place}" for place in range(leaf.size)]
 
 
-def _assemble(space: Any, parts: Iterator[np.ndarray]) -> Any:
-    if isinstance(space, spaces.Dict):
-        return {key: _assemble(child, parts) for key, child in space.spaces.items()}
-    if isinstance(space, spaces.Tuple):
-        return tuple(_assemble(child, parts) for child in space)
-    part = next(parts)
-    return part.reshape(part.shape[:-1] + space.shape).astype(space.dtype, copy=False)[()]
-
-
-def _space_record(space: Any) -> list:
-    if isinstance(space, spaces.Dict):
-        return ["Dict", [[key, _space_record(child)] for key, child in space.spaces.items()]]
-    if isinstance(space, spaces.Tuple):
-        return ["Tuple", [_space_record(child) for child in space]]
-    if isinstance(space, spaces.Discrete):
-        return ["Discrete", space.n, space.start, np.dtype(space.dtype).name]
-    if isinstance(space, spaces.MultiDiscrete):
-        return ["MultiDiscrete", space.nvec, space.start]
-    if isinstance(space, spaces.MultiBinary):
-        return ["MultiBinary", space.n]
-    return ["Box", space.low, space.high]
-
-
-def _space_from(record: list) -> spaces.Space:
-    match record:
-        case ["Dict", children]:
-            return spaces.Dict([(key, _space_from(child)) for key, child in children])
-        case ["Tuple", children]:
-            return spaces.Tuple([_space_from(child) for child in children])
-        case ["Discrete", int(n), int(start), dtype] if n > 0:
-            return spaces.Discrete(n, start=start, dtype=np.dtype(dtype).type)
-        case ["MultiDiscrete", nvec, start] if (nvec > 0).all() and nvec.shape == start.shape:
-            return spaces.MultiDiscrete(nvec, dtype=nvec.dtype, start=start)
-        case ["MultiBinary", n] if np.min(n) > 0:
-            return spaces.MultiBinary(n)
-        case ["Box", low, high]:
-            return spaces.Box(low, high, low.shape, low.dtype)
-    raise ValueError("it describes an unknown space")
+@kernel
+def _first_fault(rows: np.ndarray, limits: np.ndarray, gaps: bool) -> int:
+    """The flat index of the first value that its component cannot take, or -1."""
+    for row in range(len(rows)):
+        for column in range(rows.shape[1]):
+            value, low, high = rows[row, column], limits[0, column], limits[1, column]
+            fits = low <= value <= high and (high == _LARGEST or value == np.floor(value))
+            if not (fits or (gaps and np.isnan(value))):
+                return row * rows.shape[1] + column
+    return -1

@@ -65,7 +65,7 @@ def smoothed_scores(model: PSR, held_out: Sequences) -> tuple[float, np.ndarray]
 
     It is never zero, so that nothing is predicted to be impossible.
     """
-    plain = replace(model, smoothing=0.0).outcome_likelihoods(held_out)
+    plain = replace(model, smoothing=0.0).dynamics.outcome_likelihoods(held_out)
     outcomes = held_out.outcomes[held_out.actions != OPENING].clip(max=held_out.n_outcomes)
     # The codec has counted the held-out steps too, which would flatter the frequencies.
     counts = np.r_[model.codec.counts.sum(axis=0), 0]

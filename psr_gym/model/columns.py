@@ -6,19 +6,21 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from psr_gym.data.symbols.alphabet import UNSEEN
+from psr_gym.data.rows import UNSEEN
+from psr_gym.data.symbols.alphabet import MAX_SYMBOLS
 from psr_gym.data.symbols.codec import Codec
 
 
 class Columns(Sequence):
     """The observation of each column of a prediction.
 
-    For a `Discrete` space, column i is the value `start + i`. Otherwise the columns are the
-    observations seen in training (prototypes, for continuous parts), and then None, for any
-    other, if another is possible.
+    A `Discrete` space of up to 20,000 values has a column for each, in order. Otherwise the
+    columns are the observations seen in training (prototypes, for continuous parts), and then
+    None, for any other, if another is possible.
 
     Attributes:
         rows: The seen observations, as rows of the layout.
+        is_complete: Whether every value of the space has a column.
         frequencies: The smoothed share of each outcome in training, and last of a new one.
         novelty: The chance of an observation that training did not show.
     """
@@ -27,10 +29,9 @@ class Columns(Sequence):
         alphabet = codec.alphabet
         self._codec, self._layout, self._observed = codec, alphabet.layout, alphabet.observed
         self.rows = alphabet.decode()[self._observed]
-        self._numbered = isinstance(self._layout.space, spaces.Discrete) and any(
-            component == 0 for component in alphabet.components
-        )
-        self._n_other = alphabet.n_unseen if self._numbered else min(alphabet.n_unseen, 1)
+        is_scalar = isinstance(self._layout.space, spaces.Discrete) and alphabet.components == [0]
+        self.is_complete = is_scalar and self._layout.sizes[0] <= MAX_SYMBOLS
+        self._n_other = alphabet.n_unseen if self.is_complete else min(alphabet.n_unseen, 1)
         counts = np.r_[codec.counts.sum(axis=0) + 0.5, 0.5]
         # Good and Turing: the unseen are about as likely as those seen once, and none is likelier.
         n_rare = (np.bincount(codec.symbols, codec.counts.sum(axis=0)) == 1).sum()
@@ -53,9 +54,12 @@ class Columns(Sequence):
         if isinstance(column, slice):
             return [self[index] for index in range(len(self))[column]]
         column = range(len(self))[column]
-        if self._numbered:
-            return int(self._layout.starts[0]) + column
-        return self._layout.unflatten(self.rows[column]) if column < len(self.rows) else None
+        if self.is_complete:
+            return self._layout.labelled(0, self._layout.starts[0] + column).item()
+        return self._layout.value_of(self.rows[column]) if column < len(self.rows) else None
+
+    def __repr__(self) -> str:
+        return f"Columns({self[:20]}{', ...' * (len(self) > 20)})"
 
     def distribution(self, outcomes: np.ndarray) -> np.ndarray:
         """Rows of outcome probabilities, as rows over the columns."""
@@ -63,8 +67,10 @@ class Columns(Sequence):
         symbols /= symbols.sum(axis=1, keepdims=True)
         seen = symbols[:, :-1][:, self._observed]
         columns = np.repeat(symbols[:, -1:] / max(self._n_other, 1), len(self), axis=1)
-        values = self.rows[:, 0] - self._layout.starts[0]
-        columns[:, values if self._numbered else np.arange(len(self.rows))] = seen
+        places = (
+            self.rows[:, 0] - self._layout.starts[0] if self.is_complete else range(len(seen.T))
+        )
+        columns[:, places] = seen
         return columns
 
     def probability(

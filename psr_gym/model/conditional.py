@@ -5,38 +5,50 @@ Both variables are components of the observation. Within a step, the first comes
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
 from psr_gym import checks
 from psr_gym.data.episodes import Episodes
+from psr_gym.data.labels import aligned
+from psr_gym.data.spaces import Layout
+from psr_gym.data.steps import Steps
 from psr_gym.data.symbols.alphabet import MAX_SYMBOLS, Alphabet
 from psr_gym.data.symbols.codec import Codec
 from psr_gym.data.symbols.signals import OBSERVATIONS_ONLY, Signals
 from psr_gym.model.operators import Operators
 from psr_gym.model.psr import PSR
+from psr_gym.trackers.side_by_side import SideBySide
 
 
 @dataclass(frozen=True)
 class Pair:
-    """Two variables, each a list of components of the observation: the paper's A and B."""
+    """Two variables, the paper's A and B, each a list of the observation's components by number
+    or by name.
+    """
 
-    first: Sequence[int]
-    second: Sequence[int]
+    first: Sequence[Any]
+    second: Sequence[Any]
 
     def __post_init__(self) -> None:
         for name in ("first", "second"):
             given = getattr(self, name)
             if np.ndim(given) != 1 or not len(given):
                 raise ValueError(f"{name} must list at least one component, not {given!r}")
-            numbers = [checks.whole_number("a component", number, low=0) for number in given]
-            object.__setattr__(self, name, numbers)
+            for key in given:
+                if not isinstance(key, str):
+                    checks.whole_number("a component", key, low=0)
+            object.__setattr__(self, name, list(given))
         if len(set(self._components)) < len(self._components):
             raise ValueError(f"a component is listed twice in {self.first} and {self.second}")
 
     @property
     def _components(self) -> list[int]:
         return [*self.first, *self.second]
+
+    def _numbered(self, layout: Layout) -> "Pair":
+        return Pair(layout.components(self.first), layout.components(self.second))
 
     @property
     def complete(self) -> Signals:
@@ -55,13 +67,11 @@ class Pair:
 
     def align(self, episodes: Episodes) -> Episodes:
         """The episodes with each A moved one position earlier, where it is known before its B."""
-        checks.whole_number(
-            "a component", max(self.first), 0, episodes.observation_layout.width - 1
-        )
+        first = episodes.observation_layout.components(self.first)
         if not episodes.observed.all():
             raise ValueError("align needs episodes in which every observation is recorded")
         rows, before = episodes.observation_rows.copy(), episodes.step_positions
-        rows[before[:, None], self.first] = rows[before[:, None] + 1, self.first]
+        rows[before[:, None], first] = rows[before[:, None] + 1, first]
         return replace(episodes, observation_rows=rows)
 
     def predict_first(self, model: PSR, episodes: Episodes) -> tuple[np.ndarray, np.ndarray]:
@@ -75,19 +85,19 @@ class Pair:
     def _predict(
         self, model: PSR, episodes: Episodes, wanted: Sequence[int], given: Sequence[int]
     ) -> tuple[np.ndarray, np.ndarray]:
-        codec, columns = model.codec, model.columns.rows
-        if not set(self._components) <= set(codec.alphabet.components):
+        codec, columns, layout = model.codec, model.columns.rows, model.observation_layout
+        if not set(layout.components(self._components)) <= set(codec.alphabet.components):
             raise ValueError(f"the model must predict the components {self._components}")
         self._require_discrete(codec)
-        values, numbers = np.unique(columns[:, wanted], axis=0, return_inverse=True)
+        episodes = aligned(episodes, layout, model.action_layout)
+        variable, conditions = (Alphabet.fit(layout, each, columns) for each in (wanted, given))
+        rows, numbers = variable.decode(), variable.encode(columns)
+        values = np.column_stack([layout.labelled(at, rows[:, at]) for at in variable.components])
         checks.allocation("the predictions", episodes.n_steps, len(values))
         sequences, after = codec.encode(episodes), episodes.step_positions + 1
-        conditions = Alphabet.fit(
-            codec.observation_layout, given, columns, np.ones(len(columns), bool)
-        )
         happened = conditions.encode(episodes.observation_rows, episodes.observed)[after]
         predicted = np.zeros((episodes.n_steps, len(values)))
-        for steps, outcomes in model.predictions(sequences):
+        for steps, outcomes in model.dynamics.predictions(sequences):
             joint = model.columns.distribution(outcomes)[:, : len(columns)]
             matching = joint * (happened[steps, None] == conditions.encode(columns))
             # A condition that is unknown, or that the model rules out, tells nothing.
@@ -96,7 +106,8 @@ class Pair:
         return values, predicted / predicted.sum(axis=1, keepdims=True)
 
     def _require_discrete(self, codec: Codec) -> None:
-        if not codec.observation_layout.sizes[self._components].all():
+        layout = codec.observation_layout
+        if not layout.sizes[layout.components(self._components)].all():
             raise ValueError(f"the components {self._components} must be discrete")
 
     def tensor(self, first: PSR, second: PSR) -> PSR:
@@ -110,12 +121,14 @@ class Pair:
             first: A model with the signals `first_given_second`.
             second: A model with the signals `second_given_first`.
         """
-        _require_signals("first", first.codec, self.first_given_second)
-        _require_signals("second", second.codec, self.second_given_first)
-        first.observation_layout.require_same(second.observation_layout.space, "observation")
-        first.action_layout.require_same(second.action_layout.space, "action")
+        pair = self._numbered(first.observation_layout)
+        _require_signals("first", first.codec, pair.first_given_second)
+        _require_signals("second", second.codec, pair.second_given_first)
+        SideBySide([first, second])  # Refuses models of other spaces or labels.
+        if first.observation_layout.order_in(second.observation_layout) is not None:
+            raise ValueError("the two models must have their components in the same order")
         self._require_discrete(first.codec)
-        codec = self._joint_codec(first.codec, second.codec)
+        codec = pair._joint_codec(first.codec, second.codec)
         rows, masks = codec.alphabet.decode(), codec.masks.rows.repeat(len(codec.alphabet), axis=0)
         blocks = np.eye(len(second.codec.alphabet))[second.codec.alphabet.encode(rows)]
         operators = _tensor_operators(codec, first, second)
@@ -123,7 +136,8 @@ class Pair:
         def product(block: np.ndarray, one: np.ndarray, other: np.ndarray) -> np.ndarray:
             return np.kron(block, np.kron(one, other))
 
-        starts = (m.start_states[m.codec.reset_openings(rows, masks)] for m in (first, second))
+        resets = Steps.resets(rows, masks)
+        starts = (m.dynamics.start_states[m.codec.happenings(resets)] for m in (first, second))
         openings = np.array([product(*parts) for parts in zip(blocks, *starts, strict=True)])
         usual = codec.counts[0] @ blocks[codec.symbols] / codec.counts[0].sum()
         every = np.ones_like(usual)
@@ -149,7 +163,7 @@ class Pair:
         rows[:, self.second] = second.alphabet.decode()[others][:, self.second]
         layout = first.observation_layout
         # Symbols are sorted by A and then by B, which is the order of `rows`.
-        alphabet = Alphabet.fit(layout, self._components, rows, np.ones(len(rows), bool))
+        alphabet = Alphabet.fit(layout, self._components, rows)
 
         def together(weights: list[tuple[np.ndarray, np.ndarray]]) -> np.ndarray:
             one, other = (np.bincount(*w, size) for w, size in zip(weights, sizes, strict=True))

@@ -15,7 +15,7 @@ _NEGLIGIBLE = 1e-18
 _IMPOSSIBLE = 1e-14
 _ROUNDING = 3e-7  # Relative. A state that was shown as float32 and handed back is not lost.
 
-_NORMALIZER, _RESTING, _LOW, _HIGH, _LEAST, _MOST = range(6)
+_NORMALIZER, _RESTING, _LOW, _HIGH, _LEAST, _MOST, _STARTS = range(7)
 
 
 class Filter(NamedTuple):
@@ -25,7 +25,8 @@ class Filter(NamedTuple):
         matrices, weights: As in `Operators`.
         blocks: (actions, outcomes, 4), each operator's matrix, first column, stop and offset.
         events: `events[events[e]:events[e + 1]]` are the outcomes of event e.
-        vectors: Normalizer, resting state, the bounds, and the bounds with room for rounding.
+        vectors: Normalizer, resting state, the bounds, the bounds with room for rounding, and
+            the start states.
     """
 
     matrices: np.ndarray
@@ -39,6 +40,7 @@ class Filter(NamedTuple):
         cls,
         operators: Operators,
         events: tuple[np.ndarray, np.ndarray],
+        start_states: np.ndarray,
         normalizer: np.ndarray,
         resting_state: np.ndarray,
         state_bounds: np.ndarray,
@@ -47,7 +49,9 @@ class Filter(NamedTuple):
         blocks = np.stack(np.broadcast_arrays(table, first, stop, offsets), -1, dtype=np.int32)
         edges, members = events
         slack = np.array([[-_ROUNDING], [_ROUNDING]]) * np.abs(state_bounds).max()
-        vectors = np.vstack([normalizer, resting_state, state_bounds, state_bounds + slack])
+        vectors = np.vstack(
+            [normalizer, resting_state, state_bounds, state_bounds + slack, start_states]
+        )
         return cls(matrices, weights, blocks, np.r_[edges + len(edges), members], vectors)
 
 
@@ -90,28 +94,31 @@ def filter_steps(
     blocks: np.ndarray,
     events: np.ndarray,
     vectors: np.ndarray,
-    before: np.ndarray,
+    states: np.ndarray,
+    copies: np.ndarray,
     actions: np.ndarray,
     happened: np.ndarray,
-    after: np.ndarray,
-) -> None:
-    """Row by row, write into `after` the state b M / (b M m) that follows the one in `before`.
+) -> np.ndarray:
+    """Row by row, move the state b of a copy to b M / (b M m). Returns each row's new state.
 
-    The first five arguments are a `Filter`. Rows with a negative action are left alone. To run
-    along a sequence, let `after` be `before` shifted by one row.
+    The first five arguments are a `Filter`. A row with a negative action is a reset, whose
+    `happened` is an index into the start states, and may count from their end.
 
     An event that the state rules out shows that the state was wrong. The history is then
     dropped: the filter conditions the resting (average) state instead, or, failing that, rests.
     """
     rank = vectors.shape[1]
-    scratch = np.empty((3, rank))
+    after, scratch = np.empty((len(actions), rank)), np.empty((3, rank))
     state, term, total = scratch[0], scratch[1], scratch[2]
     for row in range(len(actions)):
-        action, event = int(actions[row]), happened[row]
+        copy, action, event = np.uint64(copies[row]), int(actions[row]), happened[row]
         if action < 0:
+            start = event if event < 0 else _STARTS + event
+            for column in range(rank):
+                states[copy, column] = after[row, column] = vectors[start, column]
             continue
         for column in range(rank):
-            state[column] = before[row, column]
+            state[column] = states[copy, column]
         for _ in range(2):
             for column in range(rank):
                 total[column] = 0.0
@@ -134,20 +141,6 @@ def filter_steps(
                 break
             for column in range(rank):
                 state[column] = after[row, column] = vectors[_RESTING, column]
-
-
-@kernel
-def filter_step(
-    matrices: np.ndarray,
-    weights: np.ndarray,
-    blocks: np.ndarray,
-    events: np.ndarray,
-    vectors: np.ndarray,
-    state: np.ndarray,
-    action: int,
-    event: int,
-) -> None:
-    """`filter_steps` for one state, in place."""
-    step, row = np.empty(2, np.int32), state.reshape(1, len(state))
-    step[0], step[1] = action, event
-    filter_steps(matrices, weights, blocks, events, vectors, row, step[:1], step[1:], row)
+        for column in range(rank):
+            states[copy, column] = after[row, column]
+    return after

@@ -1,29 +1,30 @@
 """A known POMDP as the parameters of a PSR."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 
 from psr_gym import checks
-from psr_gym.data.spaces import ActionLayout, Layout
-from psr_gym.data.symbols.alphabet import Alphabet
+from psr_gym.data.actions import ActionLayout
+from psr_gym.data.rows import RowTable
+from psr_gym.data.spaces import Layout
+from psr_gym.data.symbols.alphabet import Alphabet, distinct
 from psr_gym.data.symbols.codec import Codec
 from psr_gym.data.symbols.signals import Signals
+from psr_gym.envs.pomdp import POMDP
 from psr_gym.model.operators import Operators
-
-if TYPE_CHECKING:
-    from psr_gym.envs.pomdp import POMDP
 
 
 def pomdp_parameters(
-    pomdp: "POMDP", reset: bool, action_mask: bool, valid_actions_only: bool
+    pomdp: POMDP, reset: bool, action_mask: bool, valid_actions_only: bool
 ) -> dict[str, Any]:
     """The arguments of the PSR whose state is the belief. See `PSR.from_pomdp`."""
     n_actions, n_states, n_symbols = pomdp.emissions.shape
     allowed = np.ones((n_states, n_actions)) if pomdp.action_masks is None else pomdp.action_masks
     shown = allowed if action_mask else np.ones_like(allowed)
-    masks, state_masks = np.unique(shown, axis=0, return_inverse=True)
+    masks = distinct(shown.astype(np.int8), "action masks")
+    state_masks = RowTable(masks).index(shown.astype(np.int8))
     symbols, mask_numbers = np.indices((n_symbols, len(masks))).reshape(2, -1)
     checks.allocation("the model's emissions", n_actions, n_states, len(symbols))
     fits_mask = mask_numbers[:, None] == state_masks

@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from psr_gym.model.psr import PSR, Test
+from psr_gym.data.steps import Steps
+from psr_gym.model.psr import PSR, Test, encode_tests
 from psr_gym.trackers.base import Tracker
 
 
@@ -15,19 +16,22 @@ class Predictions(Tracker):
     def __init__(self, model: Tracker, tests: Sequence[Test]) -> None:
         if not isinstance(model, PSR) or not len(tests):
             raise ValueError("tests must list at least one test, and the model must be a PSR")
-        self._model, (self._actions, self._symbols) = model, model.encode_tests(tests)
+        self._model, self._tests, self._encoded = model, tests, encode_tests(model.codec, tests)
         self.observation_layout, self.action_layout = model.observation_layout, model.action_layout
 
-    def bounds(self) -> tuple[np.ndarray, np.ndarray]:
-        return np.zeros(len(self._actions)), np.ones(len(self._actions))
+    @property
+    def feature_names(self) -> list[str]:
+        steps = ((f"{seen} after {action}" for action, seen in test) for test in self._tests)
+        return [f"P({', then '.join(each)})" for each in steps]
 
-    def start(self, observation: np.ndarray, action_mask: np.ndarray) -> Any:
-        return self._model.start(observation, action_mask)
+    def _bounds(self) -> tuple[np.ndarray, np.ndarray]:
+        return np.zeros(len(self._tests)), np.ones(len(self._tests))
 
-    def update(self, memory: Any, *step: Any) -> Any:
-        return self._model.update(memory, *step)
+    def start(self, n_copies: int) -> Any:
+        return self._model.start(n_copies)
 
-    def features(self, memory: Any) -> np.ndarray:
-        states = np.tile(memory[0], (len(self._actions), 1))
-        probabilities = self._model.test_probabilities(states, self._actions, self._symbols)
-        return probabilities.astype(np.float32)
+    def update(self, memory: Any, steps: Steps) -> np.ndarray:
+        states, n_tests = self._model.update(memory, steps), len(self._tests)
+        tests = (np.tile(part, (len(states), 1)) for part in self._encoded)
+        probabilities = self._model.dynamics.test_probabilities(states.repeat(n_tests, 0), *tests)
+        return probabilities.reshape(-1, n_tests).astype(np.float32)

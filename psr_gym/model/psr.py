@@ -1,36 +1,46 @@
 """The predictive state representation, and what a user can ask of it."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, Self
+from dataclasses import fields
+from functools import cached_property
+from typing import Any, Self
 
 import numpy as np
 
 from psr_gym import checks
-from psr_gym.data.collect.loop import collect
+from psr_gym.data.actions import ActionLayout
+from psr_gym.data.collect.loop import collect_from
 from psr_gym.data.episodes import Episodes
+from psr_gym.data.spaces import Layout
+from psr_gym.data.steps import Steps
+from psr_gym.data.symbols.codec import Codec
+from psr_gym.envs.pomdp import POMDP
+from psr_gym.model.columns import Columns
 from psr_gym.model.dynamics import TINY, Dynamics
+from psr_gym.model.operators import Operators
+from psr_gym.model.parameters import Parameters
 from psr_gym.model.pomdp import pomdp_parameters
-from psr_gym.model.simulation import ModelEnv
-from psr_gym.trackers.last_observation import LastObservation
+from psr_gym.model.simulation import simulated_player
+from psr_gym.storage import Record
+from psr_gym.trackers.base import Tracker
 from psr_gym.trackers.side_by_side import SideBySide
-
-if TYPE_CHECKING:
-    from psr_gym.envs.pomdp import POMDP
+from psr_gym.trackers.window import Window
 
 Test = Sequence[tuple[Any, Any]]
 """Pairs of an action and the observation that follows it."""
 
 
-class PSR(Dynamics, stored_as="PSR"):
+class PSR(Parameters, Tracker):
     """An immutable model of what follows any actions after any history.
 
-    `Dynamics` lists its parameters. The methods here take and give the spaces' own values.
+    `Parameters` lists its fields. Its queries take and give the user's own values and labels,
+    and `dynamics` has their counterparts on the codec's integers.
     """
 
     @classmethod
     def from_pomdp(
         cls,
-        pomdp: "POMDP",
+        pomdp: POMDP,
         reset: bool = True,
         action_mask: bool = True,
         valid_actions_only: bool = False,
@@ -44,13 +54,31 @@ class PSR(Dynamics, stored_as="PSR"):
         """
         return cls(**pomdp_parameters(pomdp, reset, action_mask, valid_actions_only))
 
+    @property
+    def observation_layout(self) -> Layout:  # type: ignore[override]
+        return self.codec.observation_layout
+
+    @property
+    def action_layout(self) -> ActionLayout:  # type: ignore[override]
+        return self.codec.action_layout
+
+    @cached_property
+    def dynamics(self) -> Dynamics:
+        return Dynamics(self)
+
+    @property
+    def columns(self) -> Columns:
+        """The observation that each column of `predict_proba` stands for."""
+        return self.dynamics.columns
+
     def beside_observation(self) -> SideBySide:
         """A tracker that shows the state and then the latest observation.
 
         A policy from a log needs both. The state drops what predicts nothing, although that may
         have decided which actions the log tried.
         """
-        return SideBySide([self, LastObservation(self.observation_layout, self.action_layout)])
+        layouts = self.observation_layout, self.action_layout
+        return SideBySide([self, Window(*layouts, actions=False, as_numbers=True)])
 
     # Queries on episodes
 
@@ -59,13 +87,13 @@ class PSR(Dynamics, stored_as="PSR"):
         sequences = self.codec.encode(episodes)
         checks.allocation("the predictions", episodes.n_steps, len(self.columns))
         probabilities = np.empty((episodes.n_steps, len(self.columns)))
-        for steps, predicted in self.predictions(sequences):
+        for steps, predicted in self.dynamics.predictions(sequences):
             probabilities[steps] = self.columns.distribution(predicted)
         return probabilities
 
     def score(self, episodes: Episodes) -> float:
         """The mean log-likelihood of the steps' observations, in nats."""
-        episodes = self.aligned(episodes)
+        episodes = self._aligned(episodes)
         after = episodes.step_positions + 1
         observed = episodes.observed[after]
         if not observed.any():
@@ -73,37 +101,42 @@ class PSR(Dynamics, stored_as="PSR"):
         symbols = self.codec.alphabet.encode(episodes.observation_rows)[after]
         likelihoods = [
             self.columns.probability(predicted, symbols[steps])
-            for steps, predicted in self.predictions(self.codec.encode(episodes))
+            for steps, predicted in self.dynamics.predictions(self.codec.encode(episodes))
         ]
         return float(np.log(np.concatenate(likelihoods)[observed].clip(TINY)).mean())
 
     def predict_rewards(self, episodes: Episodes) -> np.ndarray:
         """The expected reward of each step, given the past and its action."""
-        chunks = self.step_chunks(self.codec.encode(episodes))
-        return np.concatenate([self._rewards(states, inputs) for _, states, inputs in chunks])
+        chunks = self.dynamics.step_chunks(self.codec.encode(episodes))
+        return np.concatenate([self.dynamics.predict_rewards(*chunk) for _, *chunk in chunks])
 
     def sample(self, steps: int, policy: Any = None, seed: int | None = None) -> Episodes:
         """Episodes drawn from the model, as `collect` draws them from an environment."""
-        return collect(ModelEnv(self), steps, policy, seed)
+        return collect_from(simulated_player(self.dynamics), steps, policy, seed)
 
     # Queries on one state
 
     def filter(self, episodes: Episodes) -> np.ndarray:
         """(positions, rank): the state after each reset and each step."""
-        return self.filtered(episodes, np.float64)
+        sequences = self.codec.encode(episodes)
+        checks.allocation("the states", len(sequences.actions), self.rank)
+        states = np.empty((len(sequences.actions), self.rank))
+        for run, chunk in self.dynamics.filter_chunks(sequences):
+            states[run] = chunk
+        return states
 
     def probability(self, test: Test, state: np.ndarray | None = None) -> float:
         """The probability of a test's observations if its actions are taken from `state`.
 
         `state` is a row of `filter` or a wrapper's observation; by default, `initial_state`.
         """
-        actions, symbols = self.encode_tests([test])
-        return float(self.test_probabilities(self._state_row(state), actions, symbols)[0])
+        encoded = encode_tests(self.codec, [test])
+        return float(self.dynamics.test_probabilities(self._state_row(state), *encoded)[0])
 
     def expected_rewards(self, state: np.ndarray | None = None) -> np.ndarray:
         """The expected reward of each action in `state`."""
         inputs = np.arange(self.codec.n_inputs)
-        return self._rewards(self._state_row(state).repeat(len(inputs), axis=0), inputs)
+        return self.dynamics.predict_rewards(self._state_row(state).repeat(len(inputs), 0), inputs)
 
     def _state_row(self, state: np.ndarray | None) -> np.ndarray:
         state = np.array(self.initial_state if state is None else state, float)
@@ -111,42 +144,54 @@ class PSR(Dynamics, stored_as="PSR"):
             raise ValueError(f"a state is {self.rank} finite numbers; got shape {state.shape}")
         return state[None]
 
-    def _rewards(self, states: np.ndarray, inputs: np.ndarray) -> np.ndarray:
-        if self.reward_vectors is not None:
-            return np.vecdot(states, self.reward_vectors[inputs])
-        predicted = self.predict_outcomes(states, inputs)[:, :-1]
-        return np.vecdot(predicted, self.codec.rewards[inputs]) / predicted.sum(axis=1)
+    # As a tracker, whose memory is each copy's state and context
 
-    def encode_tests(self, tests: Sequence[Test]) -> tuple[np.ndarray, np.ndarray]:
-        """(tests, longest) actions, padded with -1, and observation symbols."""
-        if self.codec.signals.given:
-            raise ValueError("tests need a model that is given only the actions")
-        actions = np.full((len(tests), max(map(len, tests), default=0)), -1)
-        symbols = actions.copy()
-        for number, test in enumerate(tests):
-            for step, pair in enumerate(test):
-                if not isinstance(pair, tuple | list) or len(pair) != 2:
-                    raise ValueError(f"a test lists (action, observation) pairs, not {pair!r}")
-                row = self.observation_layout.checked_row(pair[1])[None]
-                actions[number, step] = self.action_layout.index(pair[0])
-                symbols[number, step] = self.codec.alphabet.encode(row)[0]
-        return actions, symbols
+    @property
+    def feature_names(self) -> list[str]:
+        titles, chosen = self.observation_layout.titles, self.codec.alphabet.components
+        whose = f" of {', '.join(titles[at] for at in chosen)}" * (0 < len(chosen) < len(titles))
+        kind = "P(latent state {}{})" if self.is_belief else "predictive state {}{}"
+        return [kind.format(number, whose) for number in range(self.rank)]
 
-    def test_probabilities(
-        self, states: np.ndarray, actions: np.ndarray, symbols: np.ndarray
-    ) -> np.ndarray:
-        """The probability of each encoded test from its own state, as a product of steps."""
-        states, products = np.array(states, float), np.ones(len(states))
-        lengths = (actions >= 0).sum(axis=1)
-        for step in range(actions.shape[1]):
-            live = np.flatnonzero(lengths > step)
-            inputs, seen = actions[live, step], symbols[live, step]
-            predicted = self.predict_outcomes(states[live], inputs)
-            going_on = lengths[live] > step + 1
-            products[live] *= self.columns.probability(predicted, seen, going_on)
-            states[live] = self.advance(states[live], inputs, self.codec.symbol_events(seen))
-        return products
+    def _bounds(self) -> tuple[np.ndarray, np.ndarray]:
+        reachable = np.vstack([self.state_bounds, self.dynamics.start_states])
+        return reachable.min(axis=0), reachable.max(axis=0)
+
+    def start(self, n_copies: int) -> tuple[np.ndarray, np.ndarray]:
+        return np.zeros((n_copies, self.rank)), np.zeros(n_copies, np.int32)
+
+    def update(self, memory: tuple[np.ndarray, np.ndarray], steps: Steps) -> np.ndarray:
+        encoded = self.codec.inputs(steps, memory[1]), self.codec.happenings(steps)
+        return self.dynamics.filter_steps(memory[0], steps.copies, *encoded).astype(np.float32)
+
+    def to_record(self) -> Record:
+        record = {field.name: getattr(self, field.name) for field in fields(self)}
+        return record | {"operators": self.operators._asdict()}
+
+    @classmethod
+    def from_record(cls, record: Record) -> Self:
+        return cls(operators=Operators(**record.pop("operators")), **record)
+
+    def __reduce__(self) -> tuple:
+        """Sent to another process, it leaves its caches behind and arrives read-only."""
+        return self.from_record, (self.to_record(),)
 
     def __repr__(self) -> str:
         spaces = f"observations {self.observation_layout.space}, actions {self.action_layout.space}"
         return f"PSR(rank {self.rank}, {spaces})"
+
+
+def encode_tests(codec: Codec, tests: Sequence[Test]) -> tuple[np.ndarray, np.ndarray]:
+    """(tests, longest) actions, padded with -1, and observation symbols."""
+    if codec.signals.given:
+        raise ValueError("tests need a model that is given only the actions")
+    actions = np.full((len(tests), max(map(len, tests), default=0)), -1)
+    symbols = actions.copy()
+    for number, test in enumerate(tests):
+        for step, pair in enumerate(test):
+            if not isinstance(pair, tuple | list) or len(pair) != 2:
+                raise ValueError(f"a test lists (action, observation) pairs, not {pair!r}")
+            row = codec.observation_layout.row(pair[1], new_labels=True)
+            actions[number, step] = codec.action_layout.index(pair[0])
+            symbols[number, step] = codec.alphabet.encode(row)[0]
+    return actions, symbols

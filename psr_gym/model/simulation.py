@@ -1,23 +1,32 @@
 """A model run as an environment, for sampling."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import gymnasium as gym
 import numpy as np
 
-if TYPE_CHECKING:
-    from psr_gym.model.psr import PSR
+from psr_gym.data.collect.players import SinglePlayer
+from psr_gym.model.dynamics import Dynamics
+
+
+def simulated_player(dynamics: Dynamics) -> SinglePlayer:
+    """A player of the model, in its own labels. What a log never recorded is missing here too."""
+    layouts = dynamics.codec.observation_layout, dynamics.codec.action_layout
+    player = SinglePlayer(ModelEnv(dynamics), layouts)
+    player.gaps = True
+    return player
 
 
 class ModelEnv(gym.Env):
     """Draws each outcome from the model's prediction, and pays that outcome's mean reward."""
 
-    def __init__(self, model: "PSR") -> None:
+    def __init__(self, model: Dynamics) -> None:
         codec = model.codec
         if len(codec.alphabet.components) < codec.observation_layout.width:
             raise ValueError("only a model of the whole observation can be sampled")
         self._model, self._rows = model, codec.alphabet.decode()
-        self._recorded = codec.alphabet.observed[codec.symbols] | codec.terminal
+        self._observed = codec.alphabet.observed
+        self._recorded = self._observed[codec.symbols] | codec.terminal
         self._masks = None if codec.masks.rows.all() else codec.masks.rows.astype(np.int8)
         self.observation_space = codec.observation_layout.space
         self.action_space = codec.action_layout.space
@@ -49,4 +58,5 @@ class ModelEnv(gym.Env):
 
     def _show(self, symbol: int, mask: int) -> tuple[Any, dict]:
         info = {} if self._masks is None else {"action_mask": self._masks[mask].copy()}
-        return self._model.observation_layout.unflatten(self._rows[symbol].copy()), info
+        layout = self._model.codec.observation_layout
+        return layout.value_of(self._rows[symbol]) if self._observed[symbol] else None, info

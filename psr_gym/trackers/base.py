@@ -1,87 +1,71 @@
-"""What a wrapper needs from a memory."""
+"""The one interface for memory."""
 
 from typing import Any, Self
 
 import numpy as np
 from gymnasium import spaces
 
+from psr_gym import checks
+from psr_gym.data.actions import ActionLayout
 from psr_gym.data.episodes import Episodes
 from psr_gym.data.labels import aligned
-from psr_gym.data.spaces import ActionLayout, Layout
+from psr_gym.data.spaces import Layout
+from psr_gym.data.steps import Steps
 from psr_gym.storage import Storable
 
 
 class Tracker(Storable):
-    """An immutable rule that folds a history into a memory, and shows it as a bounded vector.
+    """An immutable rule that folds a history into a memory, and shows it as a vector of features.
 
-    A tracker sees observations as rows of `observation_layout`, actions as indices of
-    `action_layout`, and masks as an int8 flag per action. The memory is its own business.
+    A subclass sets both layouts, and implements the first four members below.
     """
 
     observation_layout: Layout
     action_layout: ActionLayout
 
-    def bounds(self) -> tuple[np.ndarray, np.ndarray]:
+    @property
+    def feature_names(self) -> list[str]:
+        """What each feature is, in the user's own names and labels."""
+        raise NotImplementedError
+
+    def _bounds(self) -> tuple[np.ndarray, np.ndarray]:
         """The finite lowest and highest value of each feature."""
         raise NotImplementedError
 
-    def start(self, observation: np.ndarray, action_mask: np.ndarray) -> Any:
-        """The memory after a reset."""
+    def start(self, n_copies: int) -> Any:
+        """A blank memory for that many copies of an environment. Its form is the tracker's own."""
         raise NotImplementedError
 
-    def update(
-        self,
-        memory: Any,
-        action: int,
-        observation: np.ndarray,
-        reward: float,
-        terminated: bool,
-        action_mask: np.ndarray,
-    ) -> Any:
-        """The memory after a step. The earlier memory is left as it was."""
+    def update(self, memory: Any, steps: Steps) -> np.ndarray:
+        """Fold resets and steps into their copies' memory, in order and in place.
+
+        Returns a new float32 array, with the features after each of them.
+        """
         raise NotImplementedError
 
-    def features(self, memory: Any) -> np.ndarray:
-        """A new float32 vector within `bounds`."""
-        raise NotImplementedError
+    @property
+    def feature_space(self) -> spaces.Box:
+        low, high = (np.asarray(bound, np.float32) for bound in self._bounds())
+        # Gymnasium warns of a Box whose ends are equal.
+        return spaces.Box(low, np.maximum(high, np.nextafter(low, np.inf)), dtype=np.float32)
 
     def transform(self, episodes: Episodes) -> np.ndarray:
-        """The features at every position. Subclasses may override this with a faster way."""
-        self.require_spaces(episodes)
-        rows, masks = episodes.observation_rows, episodes.allowed
-        steps = zip(episodes.action_indices, episodes.rewards, episodes.terminal_steps, strict=True)
-        features = np.empty((len(rows), len(self.bounds()[0])), np.float32)
-        for first, length in zip(episodes.first_positions, episodes.lengths, strict=True):
-            memory = self.start(rows[first], masks[first])
-            features[first] = self.features(memory)
-            for at in range(first + 1, first + length + 1):
-                action, reward, terminated = next(steps)
-                memory = self.update(memory, action, rows[at], reward, terminated, masks[at])
-                features[at] = self.features(memory)
+        """(positions, features): the features after each reset and each step."""
+        episodes, memory = self._aligned(episodes), self.start(1)
+        shape = (len(episodes.observation_rows), len(self._bounds()[0]))
+        checks.allocation("the features", *shape, item_bytes=4)
+        features = np.empty(shape, np.float32)
+        for run, steps in episodes.as_steps(shape[1]):
+            features[run] = self.update(memory, steps)
         return features
 
     def track(self, episodes: Episodes) -> Episodes:
         """The episodes as they would have looked through a wrapper with this tracker."""
-        episodes = self.aligned(episodes)
+        episodes = self._aligned(episodes)
         return episodes.with_observations(self.transform(episodes), self.feature_space)
 
-    def aligned(self, episodes: Episodes) -> Episodes:
-        """The episodes of a log, with its labels numbered as this tracker numbers them."""
+    def _aligned(self, episodes: Episodes) -> Episodes:
         return aligned(episodes, self.observation_layout, self.action_layout)
-
-    @property
-    def feature_space(self) -> spaces.Box:
-        low, high = (np.asarray(bound, np.float32) for bound in self.bounds())
-        # Gymnasium warns of a Box whose ends are equal.
-        return spaces.Box(low, np.maximum(high, np.nextafter(low, np.inf)), dtype=np.float32)
-
-    def require_spaces(self, source: Any) -> None:
-        """Refuse an environment or episodes with other spaces than this tracker was made for."""
-        if isinstance(source, Episodes):
-            self.observation_layout.require_labels(source.observation_layout, "observation")
-            self.action_layout.require_labels(source.action_layout, "action")
-        self.observation_layout.require_same(source.observation_space, "observation")
-        self.action_layout.require_same(source.action_space, "action")
 
     def __deepcopy__(self, memo: dict) -> Self:
         return self

@@ -5,55 +5,52 @@ from typing import Any
 
 import numpy as np
 
-from psr_gym import checks
-from psr_gym.data.episodes import Episodes
+from psr_gym.data.steps import Steps
 from psr_gym.storage import Record
 from psr_gym.trackers.base import Tracker
 
 
-class SideBySide(Tracker, stored_as="side by side"):
+class SideBySide(Tracker):
     """Runs several trackers on the same steps, and shows their features end to end."""
 
     def __init__(self, trackers: Iterable[Tracker]) -> None:
         self.trackers = tuple(trackers)
         if not self.trackers or not all(isinstance(part, Tracker) for part in self.trackers):
             raise ValueError("trackers must be a list of at least one PSR or other tracker")
-        self.observation_layout = self.trackers[0].observation_layout
-        self.action_layout = self.trackers[0].action_layout
+        labelled = {
+            repr((part.observation_layout.labels, part.action_layout.labels)): part
+            for part in self.trackers
+            if part.observation_layout.relabelled or part.action_layout.relabelled
+        }
+        if len(labelled) > 1:
+            raise ValueError("the trackers have different labels; use read_log(..., like=...)")
+        leader = next(iter(labelled.values()), self.trackers[0])
+        self.observation_layout, self.action_layout = (
+            leader.observation_layout,
+            leader.action_layout,
+        )
+        self._orders = []
         for part in self.trackers:
-            self.observation_layout.require_same(part.observation_layout.space, "observation")
-            self.action_layout.require_same(part.action_layout.space, "action")
+            self._orders.append(part.observation_layout.order_in(self.observation_layout))
+            self.action_layout.order_in(part.action_layout)
 
-    def bounds(self) -> tuple[np.ndarray, np.ndarray]:
-        low, high = np.hstack([part.bounds() for part in self.trackers])
+    @property
+    def feature_names(self) -> list[str]:
+        return [name for part in self.trackers for name in part.feature_names]
+
+    def _bounds(self) -> tuple[np.ndarray, np.ndarray]:
+        low, high = np.hstack([part._bounds() for part in self.trackers])
         return low, high
 
-    def start(self, observation: np.ndarray, action_mask: np.ndarray) -> list[Any]:
-        return [part.start(observation, action_mask) for part in self.trackers]
+    def start(self, n_copies: int) -> list[Any]:
+        return [part.start(n_copies) for part in self.trackers]
 
-    def update(
-        self,
-        memory: list[Any],
-        action: int,
-        observation: np.ndarray,
-        reward: float,
-        terminated: bool,
-        action_mask: np.ndarray,
-    ) -> list[Any]:
-        return [
-            part.update(own, action, observation, reward, terminated, action_mask)
-            for part, own in zip(self.trackers, memory, strict=True)
+    def update(self, memory: list[Any], steps: Steps) -> np.ndarray:
+        features = [
+            part.update(own, steps if at is None else steps._replace(rows=steps.rows.take(at, 1)))
+            for part, own, at in zip(self.trackers, memory, self._orders, strict=True)
         ]
-
-    def features(self, memory: list[Any]) -> np.ndarray:
-        return np.concatenate(
-            [part.features(own) for part, own in zip(self.trackers, memory, strict=True)]
-        )
-
-    def transform(self, episodes: Episodes) -> np.ndarray:
-        shape = (len(episodes.observation_rows), len(self.bounds()[0]))
-        checks.allocation("the features", *shape, item_bytes=4)
-        return np.hstack([part.transform(episodes) for part in self.trackers])
+        return np.concatenate(features, axis=1)
 
     def to_record(self) -> Record:
         return {"trackers": self.trackers}

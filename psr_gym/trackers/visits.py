@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from psr_gym import checks
-from psr_gym.data.episodes import Episodes
+from psr_gym.data.steps import RESET, Steps
 from psr_gym.jit import kernel
 from psr_gym.storage import Record
 from psr_gym.trackers.base import Tracker
@@ -16,7 +16,7 @@ _LIKELY = 0.02
 """Less likely states are left out, which bounds the work of a step."""
 
 
-class Visits(Tracker, stored_as="visits"):
+class Visits(Tracker):
     """A model's state, and then how close each action leads to states not yet visited.
 
     Where things get used up, such as food or unopened doors, this stands in for a memory of
@@ -34,7 +34,7 @@ class Visits(Tracker, stored_as="visits"):
     def __init__(self, model: Any) -> None:
         from scipy.sparse.csgraph import shortest_path
 
-        if not (hasattr(model, "operators") and _tracks_a_belief(model)):
+        if not getattr(model, "is_belief", False) or model.codec.signals.given:
             raise ValueError("model must be a PSR whose state is a belief, given only the actions")
         self.model = model
         self.observation_layout, self.action_layout = model.observation_layout, model.action_layout
@@ -55,38 +55,24 @@ class Visits(Tracker, stored_as="visits"):
         self._tables = moves, np.ascontiguousarray(closeness, np.float32)
         self._width = rank + n_actions * closeness.shape[1] + 1
 
-    def bounds(self) -> tuple[np.ndarray, np.ndarray]:
+    @property
+    def feature_names(self) -> list[str]:
+        kinds = [f"unvisited states at discount {rate:g}" for rate in _DISCOUNTS]
+        actions = map(self.action_layout.value, range(self.action_layout.n))
+        kinds.append("nearest unvisited state")
+        ahead = [f"{kind}, after action {action}" for action in actions for kind in kinds]
+        return [*self.model.feature_names, *ahead, "share of states unvisited"]
+
+    def _bounds(self) -> tuple[np.ndarray, np.ndarray]:
         return np.zeros(self._width), np.ones(self._width)
 
-    def start(self, observation: np.ndarray, action_mask: np.ndarray) -> tuple:
-        unvisited = np.ones(self.model.rank, np.float32)
-        return self._visit(self.model.start(observation, action_mask), unvisited)
+    def start(self, n_copies: int) -> tuple:
+        return self.model.start(n_copies), np.ones((n_copies, self.model.rank), np.float32)
 
-    def update(
-        self,
-        memory: tuple,
-        action: int,
-        observation: np.ndarray,
-        reward: float,
-        terminated: bool,
-        action_mask: np.ndarray,
-    ) -> tuple:
-        own = self.model.update(memory[0], action, observation, reward, terminated, action_mask)
-        return self._visit(own, memory[1].copy())
-
-    def _visit(self, own: Any, unvisited: np.ndarray) -> tuple:
-        features = np.empty(self._width, np.float32)
-        _visit(*self._tables, self.model.features(own), unvisited, features)
-        return own, unvisited, features
-
-    def features(self, memory: tuple) -> np.ndarray:
-        return memory[2].copy()
-
-    def transform(self, episodes: Episodes) -> np.ndarray:
-        shape = (len(episodes.observation_rows), self._width)
-        checks.allocation("the features", *shape, item_bytes=4)
-        features = np.empty(shape, np.float32)
-        _visit_all(*self._tables, self.model.transform(episodes), episodes.lengths, features)
+    def update(self, memory: tuple, steps: Steps) -> np.ndarray:
+        beliefs = self.model.update(memory[0], steps)
+        features = np.empty((len(beliefs), self._width), np.float32)
+        _visit_all(*self._tables, memory[1], steps.copies, steps.actions, beliefs, features)
         return features
 
     def to_record(self) -> Record:
@@ -94,14 +80,6 @@ class Visits(Tracker, stored_as="visits"):
 
     def __repr__(self) -> str:
         return f"Visits({self.model})"
-
-
-def _tracks_a_belief(model: Any) -> bool:
-    return (
-        not model.codec.signals.given
-        and np.allclose(model.normalizer, 1)
-        and min(model.operators.matrices.min(), model.operators.weights.min()) >= 0
-    )
 
 
 @kernel
@@ -157,13 +135,13 @@ def _most(closeness: np.ndarray, unvisited: np.ndarray) -> np.float32:
 def _visit_all(
     moves: np.ndarray,
     closeness: np.ndarray,
+    unvisited: np.ndarray,
+    copies: np.ndarray,
+    actions: np.ndarray,
     beliefs: np.ndarray,
-    lengths: np.ndarray,
     features: np.ndarray,
 ) -> None:
-    at = 0
-    for length in lengths:
-        unvisited = np.ones(beliefs.shape[1], np.float32)
-        for _ in range(length + 1):
-            _visit(moves, closeness, beliefs[at], unvisited, features[at])
-            at += 1
+    for at in range(len(copies)):
+        if actions[at] == RESET:
+            unvisited[copies[at]] = 1
+        _visit(moves, closeness, beliefs[at], unvisited[copies[at]], features[at])

@@ -1,13 +1,18 @@
 """A memory of the latest few steps."""
 
-from typing import Self
+from collections.abc import Sequence
+from typing import Any, Self
 
 import numpy as np
 from gymnasium import spaces
 
 from psr_gym import checks
+from psr_gym.data.actions import ActionLayout
 from psr_gym.data.episodes import Episodes
-from psr_gym.data.spaces import ActionLayout, Layout
+from psr_gym.data.spaces import Layout
+from psr_gym.data.steps import RESET, Steps
+from psr_gym.data.symbols.fitting import with_measurements
+from psr_gym.jit import kernel
 from psr_gym.storage import Record
 from psr_gym.trackers.base import Tracker
 
@@ -15,136 +20,213 @@ MAX_FEATURES = 1_000_000
 MAX_MAGNITUDE = 1e15
 """Where unbounded values are clipped. Its square still fits a float32."""
 
+_FEW_VALUES = 64  # Up to here, a flag for each value costs little, whether it occurs or not.
+_MOST_FLAGS = 1_024  # For one component. More values than that are a count or a measurement.
+_EXACT = 2**24  # float32 holds the whole numbers up to here.
 
-class Window(Tracker, stored_as="window"):
+_FLAG, _NUMBER, _CHANGE, _ACTION, _REWARD, _RECORDED = range(6)
+_COLUMN = np.dtype([("kind", int), ("source", int), ("value", float), ("ends", float, 2)])
+"""A feature of one step. A flag tests its source for `value`; a number counts from `value`."""
+
+
+class Window(Tracker):
     """The last `length` steps as numbers, newest first.
 
     A step shows its observation, component by component: a continuous one as it is, a two-valued
     one as a flag, and any other one-hot. Steps from before the episode show its first
-    observation, and zero for the rest.
+    observation, and zero for the rest. A missing reading repeats the one before it.
 
     Args:
         actions: Whether each step also shows the action that led to it, one-hot.
         rewards: Whether it shows its reward.
         differences: Whether it shows how much each continuous component changed.
+        as_numbers: Show every component as one number, which suits trees, and end each step with
+            1 if its observation was recorded.
+        shown: The components in the order to show them, each paired with the values that get a
+            flag, or with None for a number. `Window.of` chooses these from data.
     """
 
     def __init__(
         self,
-        observation_space: spaces.Space,
-        action_space: spaces.Space,
+        observation_space: spaces.Space | Layout,
+        action_space: spaces.Space | ActionLayout,
         length: int = 1,
         actions: bool = True,
         rewards: bool = False,
         differences: bool = False,
+        as_numbers: bool = False,
+        shown: Sequence[tuple[int, Sequence[int] | None]] | None = None,
     ) -> None:
-        self.observation_layout = layout = Layout(observation_space)
-        self.action_layout = ActionLayout(action_space)
+        seen, acted = observation_space, action_space
+        if not isinstance(seen, Layout):
+            natural = Layout(seen)  # A wide Box of whole numbers, such as pixels, is measurements.
+            whole = [at for at in natural.whole if natural.sizes[at] <= _FEW_VALUES]
+            seen = Layout(seen, whole=whole)
+        self.observation_layout = seen
+        self.action_layout = acted if isinstance(acted, ActionLayout) else ActionLayout(acted)
         self.length = checks.whole_number("length", length)
         self.actions, self.rewards, self.differences = map(bool, (actions, rewards, differences))
+        self.as_numbers, self.shown = bool(as_numbers), shown
+        self._columns = np.array(self._describe_columns(), _COLUMN)
+        size = self.length * len(self._columns)
+        checks.whole_number("a window's features", size, high=MAX_FEATURES)
+        kinds, sources, values, ends = (self._columns[name].copy() for name in _COLUMN.names or ())
+        self._tables = kinds, sources, values, ends
 
-        widths = np.where(layout.sizes > 2, layout.sizes, 1)
-        changing = np.flatnonzero((layout.sizes == 0) & self.differences)
-        self._first_change = sum(widths.tolist())
-        self._first_action = self._first_change + len(changing)
-        self._width = self._first_action + self.actions * self.action_layout.n + self.rewards
-        checks.whole_number("a window's features", self.length * self._width, high=MAX_FEATURES)
+    @classmethod
+    def of(cls, episodes: Episodes, length: int = 1, **options: bool) -> Self:
+        """A window whose width follows the values that occur in some episodes, however large
+        their spaces. Components stand in the order of their keys, however a `Dict` lists them."""
+        rows = episodes.observation_rows[episodes.observed]
+        layout = with_measurements(episodes.observation_layout, rows)
+        shown: list[tuple[int, Sequence[int] | None]] = []
+        for leaf in sorted(layout.leaves, key=lambda leaf: repr(leaf.path)):
+            for at in range(layout.width)[leaf.columns]:
+                values = _all_values(layout, at)
+                if layout.sizes[at] > _FEW_VALUES:
+                    values = np.unique(rows[:, at]).astype(np.int64).tolist()
+                shown.append((at, list(values) if 0 < len(values) <= _MOST_FLAGS else None))
+        return cls(layout, episodes.action_layout, length, shown=shown, **options)
 
-        # Each column of an observation's part reads one component, and may test it for a value.
-        offsets = np.cumsum(widths) - widths
-        self._components = np.repeat(np.arange(layout.width), widths)
-        self._values = np.arange(self._first_change) + np.repeat(layout.starts - offsets, widths)
-        self._values[offsets[layout.sizes == 2]] += 1
-        self._continuous = offsets[layout.sizes == 0]
-        self._changing = offsets[changing]
+    def _describe_columns(self) -> list[tuple]:
+        layout, unbounded = self.observation_layout, (-MAX_MAGNITUDE, MAX_MAGNITUDE)
+        if self.shown is None and not self.as_numbers and layout.sizes.max() > MAX_FEATURES:
+            raise ValueError(
+                f"{layout.names[layout.sizes.argmax()]!r} has too many possible values for a "
+                "window's features; Window.of(episodes) shows those that occur"
+            )
+        shown = self.shown or [
+            (at, None if self.as_numbers else _all_values(layout, at) or None)
+            for at in range(layout.width)
+        ]
+        columns: list[tuple] = []
+        changes: list[tuple] = []
+        for at, values in shown:
+            checks.whole_number("a shown component", at, 0, layout.width - 1)
+            if values is not None:
+                columns += [(_FLAG, at, value, (0, 1)) for value in values]
+                checks.whole_number("a window's features", len(columns), 0, MAX_FEATURES)
+            elif 0 < layout.sizes[at] <= _EXACT:  # A log's new label is numbered after its others.
+                columns.append((_NUMBER, at, layout.starts[at], (0, layout.sizes[at])))
+            else:
+                changes += [(_CHANGE, len(columns), 0, unbounded)] * self.differences
+                columns.append((_NUMBER, at, 0, unbounded))
+        columns += changes
+        columns += [(_ACTION, 0, a, (0, 1)) for a in range(self.action_layout.n * self.actions)]
+        columns += [(_REWARD, 0, 0, unbounded)] * self.rewards
+        return columns + [(_RECORDED, 0, 0, (0, 1))] * self.as_numbers
 
-        self._low, self._high = np.zeros(self._width), np.ones(self._width)
-        for bound, ends in zip((self._low, self._high), _limits(layout), strict=True):
-            bound[self._continuous] = ends[layout.sizes == 0].clip(-MAX_MAGNITUDE, MAX_MAGNITUDE)
-        spans = (self._high - self._low)[self._changing]
-        changes = slice(self._first_change, self._first_action)
-        self._low[changes], self._high[changes] = -spans, spans
-        if self.rewards:
-            self._low[-1], self._high[-1] = -MAX_MAGNITUDE, MAX_MAGNITUDE
+    @property
+    def feature_names(self) -> list[str]:
+        layout, names = self.observation_layout, list[str]()
+        for kind, source, value, _ in self._columns.tolist():
+            if kind in (_FLAG, _NUMBER):
+                name = layout.titles[source]
+                names.append(
+                    f"{name} = {layout.labelled(source, value)}" if kind == _FLAG else name
+                )
+            elif kind == _ACTION:
+                names.append(f"action = {self.action_layout.value(int(value))}")
+            elif kind == _CHANGE:
+                names.append(f"change of {names[source]}")
+            else:
+                names.append("reward" if kind == _REWARD else "recorded")
+        ages = ["", ", 1 step ago", *(f", {age} steps ago" for age in range(2, self.length))]
+        return [name + age for age in ages[: self.length] for name in names]
 
-    def bounds(self) -> tuple[np.ndarray, np.ndarray]:
-        return np.tile(self._low, self.length), np.tile(self._high, self.length)
+    def _bounds(self) -> tuple[np.ndarray, np.ndarray]:
+        """Those that the space states. A reading outside them is still shown as it is."""
+        kinds, sources, _, ends = self._tables
+        stated = np.hstack([leaf.ends for leaf in self.observation_layout.leaves]).T
+        ends, is_free = ends.copy(), (kinds == _NUMBER) & (ends[:, 0] < 0) & (not self.as_numbers)
+        ends[is_free] = stated[sources[is_free]].clip(-MAX_MAGNITUDE, MAX_MAGNITUDE)
+        ends[kinds == _CHANGE] = np.ptp(ends[sources[kinds == _CHANGE]], axis=1)[:, None] * [-1, 1]
+        return np.tile(ends[:, 0], self.length), np.tile(ends[:, 1], self.length)
 
-    def start(self, observation: np.ndarray, action_mask: np.ndarray) -> np.ndarray:
-        return np.tile(self._frames(observation), self.length)
+    def start(self, n_copies: int) -> np.ndarray:
+        return np.zeros((n_copies, self.length * len(self._columns)), np.float32)
 
-    def update(
-        self,
-        memory: np.ndarray,
-        action: int,
-        observation: np.ndarray,
-        reward: float,
-        terminated: bool,
-        action_mask: np.ndarray,
-    ) -> np.ndarray:
-        frame = self._frames(observation)
-        if len(self._changing):
-            changes = frame[self._changing] - memory[self._changing]
-            frame[self._first_change : self._first_action] = changes
-        if self.actions:
-            frame[self._first_action + action] = 1
-        if self.rewards:
-            frame[-1] = min(max(reward, -MAX_MAGNITUDE), MAX_MAGNITUDE)
-        return np.concatenate([frame, memory[: -self._width]])
+    def update(self, memory: np.ndarray, steps: Steps) -> np.ndarray:
+        if self.rewards and _any_unknown(steps.rewards):
+            raise ValueError("this window shows rewards, but a reward is unknown")
+        return _slide(*self._tables, memory, steps.copies, steps.actions, steps.rewards, steps.rows)
 
-    def features(self, memory: np.ndarray) -> np.ndarray:
-        return memory.copy()
-
-    def transform(self, episodes: Episodes) -> np.ndarray:
-        self.require_spaces(episodes)
-        n_positions, after = len(episodes.observation_rows), episodes.step_positions + 1
-        checks.allocation("the windows", n_positions, self.length, self._width, item_bytes=4)
-        frames = self._frames(episodes.observation_rows)
-        changes = np.diff(frames[:, self._changing], axis=0)
-        frames[after, self._first_change : self._first_action] = changes[after - 1]
-        if self.actions:
-            frames[after, self._first_action + episodes.action_indices] = 1
-        if self.rewards:
-            frames[after, -1] = episodes.rewards.clip(-MAX_MAGNITUDE, MAX_MAGNITUDE)
-        resets = np.repeat(episodes.first_positions, episodes.lengths + 1)
-        earlier = np.arange(n_positions)[:, None] - np.arange(self.length)
-        shape = (n_positions, self.length * self._width)
-        return frames[np.maximum(earlier, resets[:, None])].reshape(shape)
-
-    def _frames(self, rows: np.ndarray) -> np.ndarray:
-        """A step that shows only its observation, for one row or for each of several."""
-        frames = np.zeros((*rows.shape[:-1], self._width), np.float32)
-        frames[..., : self._first_change] = rows.take(self._components, axis=-1) == self._values
-        if len(columns := self._continuous):
-            values = rows.take(self._components[columns], axis=-1)
-            if not np.isfinite(values).all():
-                raise ValueError("an observation is NaN or infinite")
-            frames[..., columns] = values.clip(self._low[columns], self._high[columns])
-        return frames
+    def _aligned(self, episodes: Episodes) -> Episodes:
+        # Made from a log's bare spaces, a window takes the numbers of its labels as they come.
+        seen, acted = self.observation_layout, self.action_layout
+        is_bare = not any(seen.labels + acted.labels) and isinstance(episodes, Episodes)
+        is_labelled = is_bare and any(
+            episodes.observation_layout.labels + episodes.action_layout.labels
+        )
+        if is_labelled and (seen.space, acted.space) == (
+            episodes.observation_space,
+            episodes.action_space,
+        ):
+            return episodes
+        return super()._aligned(episodes)
 
     def to_record(self) -> Record:
-        kept = ("observation_layout", "action_layout", "length", "actions", "rewards")
-        return {name: getattr(self, name) for name in (*kept, "differences")}
+        kept = ("observation_layout", "action_layout", "length", "actions", "rewards", "shown")
+        record = {name: getattr(self, name) for name in (*kept, "differences")}
+        return record | {"as_numbers": self.as_numbers or None}
 
     @classmethod
     def from_record(cls, record: Record) -> Self:
-        layouts = record.pop("observation_layout"), record.pop("action_layout")
-        return cls(layouts[0].space, layouts[1].space, **record)
+        return cls(record.pop("observation_layout"), record.pop("action_layout"), **record)
 
     def __repr__(self) -> str:
-        return f"Window(length {self.length}, {self.length * self._width} features)"
+        return f"Window(length {self.length}, {self.length * len(self._columns)} features)"
 
 
-def _limits(layout: Layout) -> tuple[np.ndarray, np.ndarray]:
-    """The lowest and highest value of each component, which mean nothing for a discrete one."""
+def _all_values(layout: Layout, component: int) -> Any:
+    """The values that get a flag: none of a continuous component, and the second of two."""
+    start, size = int(layout.starts[component]), int(layout.sizes[component])
+    return range(start + (size == 2), start + size)
 
-    def ends(space: spaces.Space) -> np.ndarray:
-        if isinstance(space, spaces.Box):
-            return np.array([space.low.ravel(), space.high.ravel()], float)
-        if isinstance(space, spaces.Tuple | spaces.Dict):
-            children = space.spaces.values() if isinstance(space, spaces.Dict) else space.spaces
-            return np.hstack([ends(child) for child in children])
-        return np.zeros((2, Layout(space).width))
 
-    low, high = ends(layout.space)
-    return low, high
+@kernel
+def _any_unknown(rewards: np.ndarray) -> bool:
+    unknown = False
+    for reward in rewards:
+        unknown |= np.isnan(reward)
+    return unknown
+
+
+@kernel
+def _slide(
+    kinds: np.ndarray,
+    sources: np.ndarray,
+    values: np.ndarray,
+    ends: np.ndarray,
+    memory: np.ndarray,
+    copies: np.ndarray,
+    actions: np.ndarray,
+    rewards: np.ndarray,
+    rows: np.ndarray,
+) -> np.ndarray:
+    width, size = np.uint64(len(kinds)), np.uint64(memory.shape[1])
+    features = np.empty((len(copies), memory.shape[1]), np.float32)
+    for at in range(len(copies)):
+        copy, is_step, recorded = np.uint64(copies[at]), actions[at] != RESET, True
+        repeats = is_step and kinds[-1] != _RECORDED
+        for column in range(width):
+            kind, source, shown = kinds[column], np.uint64(sources[column]), 0.0
+            if kind <= _NUMBER and np.isnan(rows[at, source]):
+                shown, recorded = memory[copy, column] * repeats, False
+            elif kind == _FLAG:
+                shown = rows[at, source] == values[column]
+            elif kind == _NUMBER:
+                shown = rows[at, source] - values[column]
+            elif kind == _CHANGE:
+                shown = (features[at, source] - memory[copy, source]) * is_step
+            elif kind == _ACTION:
+                shown = actions[at] == values[column]
+            else:
+                shown = rewards[at] if kind == _REWARD else recorded
+            features[at, column] = min(max(shown, ends[column, 0]), ends[column, 1])
+        for column in range(size - width):
+            earlier = memory[copy, column] if is_step else features[at, column]
+            features[at, width + column] = earlier
+        for column in range(size):
+            memory[copy, column] = features[at, column]
+    return features

@@ -8,7 +8,7 @@ import gymnasium as gym
 import numpy as np
 
 from psr_gym.data.collect.loop import collect
-from psr_gym.model.loading import load_tracker
+from psr_gym.data.readers import SingleReader, spaces_of
 from psr_gym.model.predictions import Predictions
 from psr_gym.model.psr import Test
 from psr_gym.storage import FilePath
@@ -17,6 +17,8 @@ from psr_gym.trackers.base import Tracker
 
 class PredictiveState(gym.Wrapper, gym.utils.RecordConstructorArgs):
     """Shows a model's state as the observation, and the raw one in `info["raw_observation"]`.
+
+    Wherever the environment gives its action mask, it is also in `info["action_mask"]`.
 
     Args:
         model: A `PSR`, another tracker, or the path of a saved one.
@@ -36,12 +38,9 @@ class PredictiveState(gym.Wrapper, gym.utils.RecordConstructorArgs):
             model = os.fspath(model)  # As text, a path lets the spec go to JSON.
         gym.utils.RecordConstructorArgs.__init__(self, model=model, tests=tests)
         gym.Wrapper.__init__(self, env)
-        self.model = load_tracker(model)
-        self.model.require_spaces(env)
-        self._tracker = self.model if tests is None else Predictions(self.model, tests)
+        self.model, self._tracker = trackers_for(env, model, tests)
         self.observation_space = self._tracker.feature_space
-        self._seen, self._acted = self.model.observation_layout, self.model.action_layout
-        self._mask = self._acted.mask(None)
+        self._reader = SingleReader(env, (self.model.observation_layout, self.model.action_layout))
         self._memory: Any = None
 
     @classmethod
@@ -61,30 +60,36 @@ class PredictiveState(gym.Wrapper, gym.utils.RecordConstructorArgs):
         self, *, seed: int | None = None, options: dict | None = None
     ) -> tuple[np.ndarray, dict]:
         observation, info = self.env.reset(seed=seed, options=options)
-        self._mask = self._acted.mask(info.get("action_mask"))
-        self._memory = self._tracker.start(self._seen.flatten(observation), self._mask)
-        return self._tracker.features(self._memory), {**info, "raw_observation": observation}
+        steps, self._memory = self._reader.after_reset(observation, info), self._tracker.start(1)
+        info = {**self._reader.info, "raw_observation": observation}
+        return self._tracker.update(self._memory, steps)[0], info
 
     def step(self, action: Any) -> tuple[np.ndarray, SupportsFloat, bool, bool, dict]:
         if self._memory is None:
             raise gym.error.ResetNeeded("call reset before step")
-        index = self._acted.index(action)
+        reader = self._reader
+        index = reader.acted.index(action)
         observation, reward, terminated, truncated, info = self.env.step(action)
-        self._mask = self._acted.mask(info.get("action_mask"))
-        row = self._seen.flatten(observation)
-        self._memory = self._tracker.update(
-            self._memory, index, row, float(reward), terminated, self._mask
-        )
-        info = {**info, "raw_observation": observation}
-        return self._tracker.features(self._memory), reward, terminated, truncated, info
+        steps = reader.after_step(index, observation, reward, terminated, truncated, info)
+        features, info = self._tracker.update(self._memory, steps)[0], reader.info.copy()
+        info["raw_observation"] = observation
+        return features, steps.rewards.item(), bool(terminated), bool(truncated), info
 
     def action_masks(self) -> np.ndarray:
         """The latest mask, as sb3-contrib's MaskablePPO asks for it: for a space with several
         components, the flags of each component's values end to end."""
-        if isinstance(self.action_space, gym.spaces.Discrete):
-            return self._mask != 0
-        digits = self._acted.rows[self._mask != 0] - self._acted.starts
-        return np.concatenate([
-            np.isin(np.arange(size), column)
-            for size, column in zip(self._acted.sizes, digits.T, strict=True)
-        ])  # fmt: skip
+        return self._reader.acted.component_flags(self._reader.masks[0])
+
+    action_masks.repeats_info = True  # type: ignore[attr-defined]
+
+
+def trackers_for(
+    env: Any, model: Tracker | FilePath, tests: Sequence[Test] | None
+) -> tuple[Tracker, Tracker]:
+    """A wrapper's model, once it is known to fit `env`, and the tracker whose features it shows."""
+    model = model if isinstance(model, Tracker) else Tracker.load(model)
+    for layout, space in zip(
+        (model.observation_layout, model.action_layout), spaces_of(env), strict=True
+    ):
+        layout.require_space(space)
+    return model, model if tests is None else Predictions(model, tests)

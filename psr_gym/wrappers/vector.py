@@ -6,14 +6,14 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 from gymnasium.vector import AutoresetMode, VectorEnv, VectorWrapper
-from gymnasium.vector.utils import batch_space
+from gymnasium.vector.utils import batch_space, iterate
 
-from psr_gym.data.vector import Arrivals, VectorReader
-from psr_gym.model.loading import load_tracker
-from psr_gym.model.predictions import Predictions
-from psr_gym.model.psr import PSR, Test
+from psr_gym.data.readers import VectorReader, info_of
+from psr_gym.data.steps import Steps
+from psr_gym.model.psr import Test
 from psr_gym.storage import FilePath
 from psr_gym.trackers.base import Tracker
+from psr_gym.wrappers.single import trackers_for
 
 
 class VectorPredictiveState(VectorWrapper):
@@ -29,99 +29,60 @@ class VectorPredictiveState(VectorWrapper):
         if not isinstance(envs, VectorEnv):
             raise ValueError("this is not a vector environment; PredictiveState wraps a single one")
         super().__init__(envs)
-        self.model = load_tracker(model)
-        self.model.observation_layout.require_same(envs.single_observation_space, "observation")
-        self.model.action_layout.require_same(envs.single_action_space, "action")
-        tracker = self.model if tests is None else Predictions(self.model, tests)
-        self.single_observation_space = tracker.feature_space
+        self.model, self._tracker = trackers_for(envs, model, tests)
+        self.single_observation_space = self._tracker.feature_space
         self.observation_space = batch_space(self.single_observation_space, envs.num_envs)
-        self._reader, self._started = VectorReader(envs), False
-        kind = _States if type(tracker) is PSR else _Memories
-        self._memories = kind(tracker, envs.num_envs)  # type: ignore[arg-type]
+        self._reader = VectorReader(envs, (self.model.observation_layout, self.model.action_layout))
+        self._memory, self._started = self._tracker.start(envs.num_envs), False
+        self._features = np.zeros(self.observation_space.shape or (), np.float32)
 
-    def reset(self, *, seed: Any = None, options: dict | None = None) -> tuple[np.ndarray, dict]:
+    def reset(self, *, seed: Any = None, options: dict | None = None) -> tuple[np.ndarray, Any]:
         chosen = (options or {}).get("reset_mask")
         if not (self._started or chosen is None or np.all(chosen)):
             raise gym.error.ResetNeeded("reset all copies before resetting some")
         # The environment pops the mask, so it gets a copy of the caller's options.
         observations, info = self.env.reset(seed=seed, options=options and dict(options))
         chosen = None if chosen is None else np.asarray(chosen)
-        self._memories.start(self._reader.reset(observations, info, chosen))
+        self._update(self._reader.after_reset(observations, info, chosen))
         self._started = True
-        return self._memories.features(), self._with_raw(info, observations)
+        return self._features.copy(), self._info(info, observations, {})
 
-    def step(self, actions: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, dict]:
+    def step(self, actions: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, Any]:
         if not self._started:
             raise gym.error.ResetNeeded("call reset before step")
-        acted = self._reader.acted
-        indices = acted.indices(acted.flatten_batch(actions, "action"))
-        observations, rewards, terminated, truncated, info = self.env.step(actions)
-        stepped, restarted = self._reader.step(observations, terminated | truncated, info)
-        copies, info = stepped.copies, self._with_raw(info, observations)
-        self._memories.update(stepped, indices[copies], rewards[copies], terminated[copies])
-        if len(restarted.copies):
-            if self._reader.mode == AutoresetMode.SAME_STEP:
-                info |= self._final_info(info, restarted.copies)
-            self._memories.start(restarted)
-        return self._memories.features(), rewards, terminated, truncated, info
+        indices = self._reader.acted.indices(self._reader.acted.rows_of(actions))
+        observations, rewards, terminated, truncated, info = result = self.env.step(actions)
+        steps, resets = self._reader.after_step(indices, *result)
+        self._update(steps)
+        is_same_step = self._reader.mode == AutoresetMode.SAME_STEP
+        finals = self._final_info(resets.copies) if resets and is_same_step else {}
+        if resets:
+            self._update(resets)
+        info = self._info(info, observations, finals)
+        return self._features.copy(), rewards, terminated, truncated, info
 
-    def _with_raw(self, info: dict, observations: Any) -> dict:
-        everywhere = np.ones(self.num_envs, bool)
-        return {**info, "raw_observation": observations, "_raw_observation": everywhere}
+    def _update(self, steps: Steps) -> None:
+        self._features[steps.copies] = self._tracker.update(self._memory, steps)
 
-    def _final_info(self, info: dict, ended: np.ndarray) -> dict:
-        states, finals = self._memories.features(), np.full(self.num_envs, None)
+    def _info(self, given: Any, observations: Any, finals: dict) -> Any:
+        """The info with the raw observations: a list if the environment gave one."""
+        raw = self._entry("raw_observation", self.env.observation_space, observations)
+        info = self._reader.info | raw | finals
+        return [info_of(info, at) for at in range(len(given))] if isinstance(given, list) else info
+
+    def _entry(self, key: Any, space: gym.Space, batch: Any) -> dict:
+        """A batch as Gymnasium lays it out in an info: beside each key, flags for the copies."""
+        if isinstance(batch, dict):
+            entries = (self._entry(name, space[name], batch[name]) for name in batch)  # type: ignore[index]
+            batch = {name: part for entry in entries for name, part in entry.items()}
+        elif not isinstance(batch, np.ndarray):
+            is_text = all(isinstance(each, str) for each in batch)
+            batch = np.fromiter(batch if is_text else iterate(space, batch), object)
+        return {key: batch, f"_{key}": np.ones(self.num_envs, bool)}
+
+    def _final_info(self, ended: np.ndarray) -> dict:
+        info, finals = self._reader.info, np.full(self.num_envs, None)
         for copy in ended:
-            finals[copy] = states[copy].copy()
+            finals[copy] = self._features[copy].copy()
         raw = {"raw_observation": info["final_obs"], "_raw_observation": info["_final_obs"]}
         return {"final_obs": finals, "final_info": info.get("final_info", {}) | raw}
-
-
-class _Memories:
-    """The memory of each copy under any tracker, updated one by one."""
-
-    def __init__(self, tracker: Tracker, n_copies: int) -> None:
-        self._tracker, self._memories = tracker, [None] * n_copies
-
-    def start(self, arrivals: Arrivals) -> None:
-        for copy, row, mask in zip(*arrivals, strict=True):
-            self._memories[copy] = self._tracker.start(row, mask)
-
-    def update(
-        self, arrivals: Arrivals, actions: np.ndarray, rewards: np.ndarray, terminated: np.ndarray
-    ) -> None:
-        steps = zip(*arrivals, actions.tolist(), rewards.tolist(), terminated.tolist(), strict=True)
-        for copy, row, mask, action, reward, end in steps:
-            memory = self._memories[copy]
-            self._memories[copy] = self._tracker.update(memory, action, row, reward, end, mask)
-
-    def features(self) -> np.ndarray:
-        return np.stack([self._tracker.features(memory) for memory in self._memories])
-
-
-class _States:
-    """The same for a PSR, whose states advance in one call."""
-
-    def __init__(self, model: PSR, n_copies: int) -> None:
-        self._model, self._codec = model, model.codec
-        self._states, self._contexts = np.zeros((n_copies, model.rank)), np.zeros(n_copies, int)
-
-    def start(self, arrivals: Arrivals) -> None:
-        copies, rows, masks = arrivals
-        self._states[copies] = self._model.start_states[self._codec.reset_openings(rows, masks)]
-        self._contexts[copies] = self._codec.row_contexts(rows)
-
-    def update(
-        self, arrivals: Arrivals, actions: np.ndarray, rewards: np.ndarray, terminated: np.ndarray
-    ) -> None:
-        copies, rows, masks = arrivals
-        inputs = actions + self._codec.action_layout.n * self._contexts[copies]
-        events = self._codec.step_events(rows, rewards, terminated, masks)
-        if len(copies) == len(self._states):
-            self._states = self._model.advance(self._states, inputs, events)
-        else:
-            self._states[copies] = self._model.advance(self._states[copies], inputs, events)
-        self._contexts[copies] = self._codec.row_contexts(rows)
-
-    def features(self) -> np.ndarray:
-        return self._states.astype(np.float32)

@@ -5,8 +5,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from psr_gym import Episodes, Signals
-from psr_gym.data.spaces import ActionLayout, Layout
-from psr_gym.data.symbols.alphabet import MAX_SYMBOLS, UNSEEN, RowTable
+from psr_gym.data.actions import ActionLayout
+from psr_gym.data.rows import UNSEEN, RowTable
+from psr_gym.data.spaces import Layout
+from psr_gym.data.symbols.alphabet import MAX_SYMBOLS, distinct
 from psr_gym.data.symbols.fitting import fit_codec, fit_encode
 
 values = st.integers(-2, 2)
@@ -60,8 +62,8 @@ def test_beginnings_are_cut_short_and_not_terminated():
         ({"rewards": [[np.inf]]}, "reward is NaN or infinite"),
         ({"terminated": [True, False]}, "terminated has shape"),
         ({"observation_space": spaces.Discrete(2, start=1)}, "value 0 is outside"),
-        ({"observation_space": spaces.Text(3)}, "Text is not supported"),
-        ({"action_masks": [[[1, 1], [1, 1]]]}, "action_masks has shape"),
+        ({"observation_space": spaces.Sequence(spaces.Discrete(2))}, "Sequence is not supported"),
+        ({"action_masks": [[[1, 1], [1, 1]]]}, "mask of shape .* does not fit"),
     ],
 )
 def test_bad_arrays_name_their_cause(arguments, cause):
@@ -76,7 +78,7 @@ def test_episodes_of_other_spaces_are_not_joined():
 
 @given(st.lists(st.tuples(values, values), min_size=1), st.lists(st.tuples(values, values)))
 def test_a_table_numbers_rows_in_sorted_order(known, asked):
-    table, ordered = RowTable.distinct(np.array(known, np.int8), "rows"), sorted(set(known))
+    table, ordered = RowTable(distinct(np.array(known, np.int8), "rows")), sorted(set(known))
     expected = [ordered.index(row) if row in ordered else UNSEEN for row in known + asked]
     assert table.index(np.array(known + asked)).tolist() == expected
 

@@ -130,7 +130,12 @@ def test_a_model_cannot_be_changed():
     with pytest.raises(FrozenInstanceError):
         model.smoothing = 0.5
     for each in model, pickle.loads(pickle.dumps(model, protocol=4)):
-        vectors = each.normalizer, each.initial_state, each.start_states, each.readout
+        vectors = (
+            each.normalizer,
+            each.initial_state,
+            each.dynamics.start_states,
+            each.dynamics.readout,
+        )
         for array in *vectors, *each.operators:
             with pytest.raises(ValueError, match="read-only"):
                 array[...] = 0
@@ -168,9 +173,8 @@ def test_a_bad_query_names_its_cause(query, cause):
         query(PSR.from_pomdp(random_pomdp(3, 2, 3, seed=0)))
 
 
-def test_predictions_past_the_limit_are_refused():
-    episodes = Episodes.from_arrays([[0, 1] * 5], observation_space=spaces.Discrete(10**12))
+def test_a_huge_space_has_columns_for_the_values_that_occur():
+    episodes = Episodes.from_arrays([[7, 10**11] * 9], observation_space=spaces.Discrete(10**12))
     model = psr_gym.SpectralLearner().fit(episodes).model_
-    assert np.isfinite(model.score(episodes))
-    with pytest.raises(ValueError, match=r"predictions would take .* the limit is 4 GiB"):
-        model.predict_proba(episodes)
+    assert list(model.columns) == [7, 10**11, None]
+    assert model.predict_proba(episodes)[1:5].argmax(axis=1).tolist() == [0, 1, 0, 1]

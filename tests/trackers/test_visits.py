@@ -4,7 +4,7 @@ import gymnasium as gym
 import numpy as np
 import pytest
 
-from psr_gym import PSR, PredictiveState, Visits, collect
+from psr_gym import PSR, PredictiveState, VectorPredictiveState, Visits, collect
 
 
 def torus(**options):
@@ -49,16 +49,11 @@ def test_a_saved_tracker_steps_as_it_transforms_when_the_state_is_unsure(tmp_pat
     assert all(row in tracker.feature_space for row in stepped)
 
 
-def test_an_update_leaves_the_earlier_memory_alone():
-    env, model = torus()
-    tracker, data = Visits(model), collect(env, 5, seed=0)
-    rows, masks = data.observation_rows, data.allowed
-    memory = tracker.start(rows[0], masks[0])
-    step = (data.action_indices[0], rows[1], 0.0, False, masks[1])
-    left = tracker.features(tracker.update(memory, *step))
-    other = next(a for a in np.flatnonzero(masks[0]) if a != step[0])
-    tracker.update(memory, other, *step[1:])
-    np.testing.assert_array_equal(tracker.features(tracker.update(memory, *step)), left)
+def test_each_copy_has_its_own_visits():
+    tracker = Visits(torus()[1])
+    envs = gym.make_vec("psr_gym/Torus-v0", 3, size=5, max_episode_steps=40)
+    shown = collect(VectorPredictiveState(envs, tracker), 200, seed=0).observation_rows
+    np.testing.assert_allclose(shown, tracker.transform(collect(envs, 200, seed=0)), atol=1e-6)
 
 
 def test_a_model_whose_state_is_no_belief_is_refused():

@@ -80,7 +80,7 @@ def test_a_saved_tracker_gives_the_same_features(space, tmp_path):
 
 
 def test_bad_arguments_are_refused():
-    three, four = spaces.Discrete(3), spaces.Discrete(4)
+    box, three, four = spaces.Box(0, 1), spaces.Discrete(3), spaces.Discrete(4)
     with pytest.raises(ValueError, match="length"):
         Window(three, three, 0)
     with pytest.raises(ValueError, match="features"):
@@ -90,4 +90,5 @@ def test_bad_arguments_are_refused():
     with pytest.raises(ValueError, match="observation space"):
         SideBySide([Window(three, three), Window(four, three)])
     with pytest.raises(ValueError, match="NaN"):
-        Window(spaces.Box(0, 1), three).start(np.array([np.nan]), np.ones(3))
+        env = gym.wrappers.TransformObservation(Noise(box), lambda seen: seen * np.nan, box)
+        PredictiveState(env, Window(box, env.action_space)).reset()

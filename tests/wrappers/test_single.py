@@ -9,7 +9,6 @@ from gymnasium.utils.env_checker import check_env
 
 import psr_gym
 from psr_gym import PSR, PredictiveState
-from psr_gym.data.collect.recorder import Recorder
 
 COIN = """discount: 0.9 values: reward states: 2 actions: 2 observations: 2
 T: * uniform
@@ -42,10 +41,10 @@ def test_check_env_gives_only_its_notice_about_wrappers(name, learner, tmp_path)
 
 @pytest.mark.parametrize("beside", [False, True])
 def test_the_wrapper_shows_what_the_model_filters(env, model, beside):
-    recorder, tracker = Recorder(env), model.beside_observation() if beside else model
-    shown = psr_gym.collect(PredictiveState(recorder, tracker), 100, seed=0).observation_rows
+    tracker = model.beside_observation() if beside else model
+    shown = psr_gym.collect(PredictiveState(env, tracker), 100, seed=0).observation_rows
     assert shown.dtype == np.float32
-    np.testing.assert_array_equal(shown, tracker.transform(recorder.buffer.episodes()))
+    np.testing.assert_array_equal(shown, tracker.transform(psr_gym.collect(env, 100, seed=0)))
 
 
 def test_named_tests_are_shown_as_their_probabilities(env, model):

@@ -12,8 +12,9 @@ from psr_agents.fitted_q.forest import Forest
 from psr_agents.fitted_q.support import fit_support, tried
 from psr_agents.fitted_q.transitions import Transitions
 from psr_gym import checks
+from psr_gym.data.actions import ActionLayout
 from psr_gym.data.episodes import Episodes
-from psr_gym.data.spaces import ActionLayout, Layout
+from psr_gym.data.spaces import Layout
 from psr_gym.jit import kernel
 from psr_gym.storage import Record
 
@@ -21,7 +22,7 @@ MAX_ITERATIONS = 1_000_000
 MAX_ESTIMATORS = 10_000
 
 
-class FittedQ(Agent, BaseEstimator, stored_as="fitted Q"):
+class FittedQ(Agent, BaseEstimator):
     """Regresses Q(s, a) on r + discount * max Q(s', a') again and again, with a forest per action.
 
     Args:

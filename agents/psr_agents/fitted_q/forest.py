@@ -12,7 +12,7 @@ from psr_gym.storage import Record, Storable
 LEAF = -1  # scikit-learn's mark for a node with no children
 
 
-class Forest(Storable, stored_as="forest"):
+class Forest(Storable):
     """Groups of equally many trees. A group predicts the mean of its trees' leaves.
 
     Attributes:

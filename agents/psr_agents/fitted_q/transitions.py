@@ -5,10 +5,11 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from psr_gym.data.episodes import Episodes
+from psr_gym.data.rows import number_rows
 
 
 class Transitions(NamedTuple):
-    """The steps that start from a recorded observation, grouped in (action, state) pairs.
+    """The steps with a recorded observation and reward, grouped in (action, state) pairs.
 
     Attributes:
         states: (states, features), the distinct observations as float32.
@@ -34,9 +35,9 @@ class Transitions(NamedTuple):
     @classmethod
     def of(cls, episodes: Episodes) -> Self:
         observed = episodes.observed
-        kept = observed[episodes.step_positions]
+        kept = observed[episodes.step_positions] & episodes.rewarded
         if not kept.any():
-            raise ValueError("no step starts from a recorded observation")
+            raise ValueError("no step has a reward and starts from a recorded observation")
         before = episodes.step_positions[kept]
         state_at = np.full(len(observed), -1)
         states, state_at[observed] = _distinct_rows(episodes.observation_rows[observed])
@@ -71,6 +72,5 @@ def _distinct_rows(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     if max(-float(rows.min()), float(rows.max())) > float(np.finfo(np.float32).max):
         raise ValueError("an observation is too large for the trees, which work in float32")
     rows = np.ascontiguousarray(rows, np.float32)
-    whole_rows = rows.view(f"V{rows[0].nbytes}").ravel()  # Far quicker to sort than axis=0.
-    distinct, numbers = np.unique(whole_rows, return_inverse=True)
-    return distinct.view(np.float32).reshape(len(distinct), -1), numbers
+    first, numbers = number_rows(rows)
+    return rows[first], numbers

@@ -9,8 +9,10 @@ from scipy.sparse import csr_array
 from psr_agents.agent import Agent
 from psr_agents.point_based.backups import value_vectors
 from psr_gym import checks
+from psr_gym.data.actions import ActionLayout
 from psr_gym.data.episodes import Episodes
-from psr_gym.data.spaces import ActionLayout, Layout
+from psr_gym.data.rows import number_rows
+from psr_gym.data.spaces import Layout
 from psr_gym.data.symbols.sequences import OPENING
 from psr_gym.jit import kernel
 from psr_gym.model.psr import PSR
@@ -19,7 +21,7 @@ from psr_gym.storage import Record
 _SAMPLED_STEPS = 20_000
 
 
-class PointBased(Agent, stored_as="point-based agent"):
+class PointBased(Agent):
     """Plans on a PSR's own dynamics, and acts on its states.
 
     The value of a state is the largest of its products with a set of vectors. Each iteration
@@ -52,8 +54,8 @@ class PointBased(Agent, stored_as="point-based agent"):
         points, masks, tries = _points(model, episodes, self.n_points, rng)
         rewards = model.reward_vectors
         if rewards is None:
-            rewards = np.einsum("aso,ao->as", model.readout, model.codec.rewards)
-        if _is_belief(model):
+            rewards = np.einsum("aso,ao->as", model.dynamics.readout, model.codec.rewards)
+        if model.is_belief:
             rewards = rewards + self.optimism * (np.ptp(episodes.rewards) or 1) / np.sqrt(1 + tries)
         vectors = value_vectors(model, points, masks, rewards, self.discount)
         self._set(Layout(model.feature_space), model.action_layout, vectors)
@@ -85,10 +87,6 @@ class PointBased(Agent, stored_as="point-based agent"):
         return agent
 
 
-def _is_belief(model: PSR) -> bool:
-    return bool((model.state_bounds[0] == 0).all() and (model.normalizer == 1).all())
-
-
 def _points(
     model: PSR, episodes: Episodes, count: int, rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -98,7 +96,7 @@ def _points(
     """
     codec = model.codec
     sequences = codec.encode(episodes).sample(_SAMPLED_STEPS)
-    states = np.concatenate([chunk[1:] for _, chunk in model.filter_chunks(sequences)])
+    states = np.concatenate([chunk for _, chunk in model.dynamics.filter_chunks(sequences)])
     before = np.flatnonzero(sequences.actions != OPENING) - 1
     states, taken = states[before], sequences.actions[before + 1]
     tries = (
@@ -113,17 +111,16 @@ def _points(
     masks = np.ones((len(before), codec.n_inputs), bool)
     known = ~opened & (events < codec.n_outcomes)
     masks[known] = codec.next_masks[events[known]]
-    known = opened & (events >= 0) & codec.signals.reset
+    known = opened & (events >= 0) & (events < len(codec.openings)) & codec.signals.reset
     masks[known] = codec.masks.rows[codec.openings.rows[events[known], 1]]
 
     # States that round alike are one point, and the commoner ones are likelier to be kept.
     cells = np.round(states / np.ptp(model.state_bounds, axis=0).clip(1e-9) * 40)
-    _, first, repeats = np.unique(
-        cells @ rng.random(model.rank), return_index=True, return_counts=True
-    )
+    first, numbers = number_rows(cells)
+    repeats = np.bincount(numbers)
     chosen = first[np.argsort(rng.exponential(size=len(first)) / repeats)[:count]]
     points, allowed = [model.resting_state, states[chosen]], [masks[:1] | True, masks[chosen]]
-    if _is_belief(model):
+    if model.is_belief:
         points.append(np.eye(model.rank))
         usually = states.T @ masks > 0.5 * states.sum(axis=0)[:, None]
         allowed.append(usually | ~usually.any(axis=1, keepdims=True))

@@ -3,6 +3,7 @@
 import numpy as np
 
 from psr_gym import checks
+from psr_gym.data.rows import number_rows
 from psr_gym.jit import kernel
 from psr_gym.model.filtering import apply_operator
 from psr_gym.model.operators import Operators
@@ -34,7 +35,7 @@ def value_vectors(
     points = np.vstack([points[:1].repeat(n_actions, axis=0), points[1:]])
     masks = np.vstack([np.eye(n_actions, dtype=bool), masks[1:]])
     checks.allocation("the plans", len(points), n_actions, codec.n_outcomes + model.rank)
-    odds = (points @ model.readout).transpose(1, 0, 2)
+    odds = (points @ model.dynamics.readout).transpose(1, 0, 2)
     affordable = np.quantile(odds, max(0, 1 - _SUCCESSORS / odds.size))
     likely = odds > np.clip(affordable, *_UNLIKELY)
     likely[0], likely[..., codec.terminal] = True, False
@@ -79,8 +80,9 @@ def value_vectors(
 
 
 def _distinct(vectors: np.ndarray, actions: np.ndarray | int) -> np.ndarray:
-    fingerprints = vectors @ np.sin(np.arange(1, vectors.shape[1] + 1)) + 1j * actions
-    return np.unique(fingerprints, return_index=True)[1]
+    return number_rows(
+        np.column_stack([vectors, np.broadcast_to(np.float32(actions), len(vectors))])
+    )[0]
 
 
 class _Backup:

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from psr_agents.agent import Agent
-from psr_gym.data.spaces import ActionLayout, Layout
+from psr_gym.data.actions import ActionLayout
+from psr_gym.data.spaces import Layout
 from psr_gym.storage import Record
 
 _OUTLIER = 20
@@ -14,7 +15,7 @@ Layer = tuple[np.ndarray, np.ndarray]
 """Weights of shape (inputs, outputs), and biases."""
 
 
-class QNetwork(Agent, stored_as="Q-network"):
+class QNetwork(Agent):
     """A perceptron with rectified hidden layers, from standardised features to values."""
 
     def __init__(
@@ -43,7 +44,8 @@ class QNetwork(Agent, stored_as="Q-network"):
             raise ValueError("the network's weights are not finite, or do not fit its spaces")
 
     def q_values(self, observation: np.ndarray) -> np.ndarray:
-        return activations(self.layers, standardised(observation, self.centre, self.spread))[-1]
+        inputs = standardised(observation.astype(np.float32), self.centre, self.spread)
+        return activations(self.layers, inputs)[-1]
 
     def to_record(self) -> Record:
         names = ("observation_layout", "action_layout", "centre", "spread", "layers")

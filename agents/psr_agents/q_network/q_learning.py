@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
+from gymnasium.spaces import Box
 
 from psr_agents.q_network.agent import Layer, QNetwork, activations, standardised
 from psr_agents.q_network.descent import Descent
@@ -78,7 +79,7 @@ class QLearning:
 
     def _chunks(self, tracker: Tracker, episodes: Episodes) -> list[np.ndarray]:
         """The episodes' numbers, dealt at random into groups of about equal size."""
-        width = len(tracker.bounds()[0]) + tracker.action_layout.n
+        width = tracker.feature_space.shape[0] + tracker.action_layout.n
         n_chunks = -(-episodes.n_steps // min(_CHUNK_STEPS, _CHUNK_ENTRIES // width))
         return np.array_split(self._rng.permutation(len(episodes)), min(n_chunks, len(episodes)))
 
@@ -92,7 +93,7 @@ class QLearning:
         returns = lambda_returns(episodes[numbers], nothing, self.discount, 1.0)
         # A policy that seldom fails has nearly constant returns, but failing matters no less.
         self._deviation = max(self._deviation, float(returns.std()))
-        input_scales = _input_scales(features, *tracker.bounds())
+        input_scales = _input_scales(features, tracker.feature_space)
         scales = _Scales(*input_scales, float(returns.mean()), self._deviation or 1.0)
         descent = Descent([features.shape[1], *_HIDDEN], n_actions, self._rng)
         if earlier is not None:
@@ -122,10 +123,9 @@ class _Features:
         return np.concatenate([(fresh if n in fresh else self._kept)[n] for n in numbers.tolist()])
 
 
-def _input_scales(
-    features: np.ndarray, low: np.ndarray, high: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
+def _input_scales(features: np.ndarray, space: Box) -> tuple[np.ndarray, np.ndarray]:
     """Flags and probabilities stay as they are: scaling up the rare ones would amplify noise."""
+    low, high = np.minimum(space.low, features.min(0)), np.maximum(space.high, features.max(0))
     centre, spread = np.zeros(len(low), np.float32), np.ones(len(low), np.float32)
     free = np.flatnonzero((low != 0) | (high != 1))
     values = features[:, free].astype(float)

@@ -52,7 +52,6 @@ class FeatureLearning:
 
 def _window(episodes: Episodes) -> Window:
     """As many of the latest steps as a modest number of features allows."""
-    spaces = episodes.observation_space, episodes.action_space
-    width = len(Window(*spaces, rewards=True, differences=True).bounds()[0])
+    width = len(Window.of(episodes, rewards=True, differences=True).feature_names)
     length = min(max(_WINDOW_FEATURES // width, 1), _LONGEST_WINDOW)
-    return Window(*spaces, length, rewards=True, differences=True)
+    return Window.of(episodes, length, rewards=True, differences=True)

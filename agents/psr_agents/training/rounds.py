@@ -110,6 +110,6 @@ def _winner(latest: dict[str, Trial]) -> str:
 
 
 def _random_policy(episodes: Episodes, rng: np.random.Generator) -> Policy:
-    window = Window(episodes.observation_space, episodes.action_space)
+    window = Window.of(episodes)
     seed = int(rng.integers(2**31))
     return Policy(window, RandomAgent(Layout(window.feature_space), window.action_layout, seed))

@@ -3,15 +3,19 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import gymnasium as gym
 import numpy as np
 
 from psr_agents.agent import Agent
-from psr_gym.data.collect.loop import RandomPolicy, as_callable, play
+from psr_gym.data.actions import best_allowed, draw_allowed
+from psr_gym.data.collect.actors import Actor
+from psr_gym.data.collect.loop import play
+from psr_gym.data.collect.players import Player, player_of
 from psr_gym.data.collect.recorder import Recorder
 from psr_gym.data.episodes import Episodes
+from psr_gym.data.steps import Steps
 from psr_gym.trackers.base import Tracker
 from psr_gym.wrappers.single import PredictiveState
 
@@ -59,11 +63,24 @@ class Trial:
         return self.score - other.score > 1.5 * math.hypot(self.error, other.error)
 
 
-def sometimes_random(
-    agent: Agent, action_space: gym.Space, rate: float, rng: np.random.Generator
-) -> Callable[[Any, dict], Any]:
-    greedy, random = as_callable(agent), RandomPolicy(action_space, rng)
-    return lambda seen, info: (random if rng.random() < rate else greedy)(seen, info)
+class _Explorer(Actor):
+    """A policy that takes a random action at the given rate."""
+
+    def __init__(
+        self, player: Player, policy: Policy, rate: float, rng: np.random.Generator
+    ) -> None:
+        self._player, self._policy, self._rate, self._rng = player, policy, rate, rng
+        self._memory = policy.model and policy.model.start(1)
+
+    def observe(self, steps: Steps) -> None:
+        if self._policy.model is not None:
+            self._features = self._policy.model.update(self._memory, steps)[0]
+
+    def choose(self) -> np.ndarray:
+        if self._policy.agent is None or self._rng.random() < self._rate:
+            return draw_allowed(self._rng.random(1), self._player.masks)
+        values = self._policy.agent.q_values(self._features).astype(float)
+        return best_allowed(values[None], self._player.masks)
 
 
 class Practice:
@@ -92,17 +109,14 @@ class Practice:
         shares = (steps // 2, steps - steps // 2)
         for share, rate, longest in zip(shares, _RANDOM_RATES, (self._short, None), strict=True):
             if share > 0:
-                choose = None
-                if policy is not None and policy.agent is not None:
-                    choose = sometimes_random(policy.agent, self._env.action_space, rate, self._rng)
-                self._play(policy or Policy(), choose, share, longest)
+                self.play(policy or Policy(), rate, share, longest)
 
     def measure(self, trial: Trial, steps: int, longest: int, budget: int) -> None:
         """Add the returns of `steps` steps of a trial's policy, in episodes cut at `longest`."""
         steps = min(steps, budget - self.steps)
         if steps < 1:
             return
-        played = self._play(trial.policy, trial.policy.agent, steps, longest)
+        played = self.play(trial.policy, 0.0, steps, longest)
         # The last episode counts only if it ended, or ran as long as any could.
         whole = len(played) - (not played.terminated[-1] and played.lengths[-1] < longest)
         if trial.returns and not whole:
@@ -115,10 +129,12 @@ class Practice:
         trial.reward_noise = float(played.rewards.std() * math.sqrt(counted))
         trial.steps = trial.steps or self.steps
 
-    def _play(self, policy: Policy, choose: Any, steps: int, longest: int | None) -> Episodes:
-        recorder = Recorder(self._env)
-        play(policy.wrap(recorder), steps, choose, int(self._rng.integers(2**31)), longest)
-        self._batches.append(recorder.buffer.episodes())
+    def play(self, policy: Policy, rate: float, steps: int, longest: int | None) -> Episodes:
+        player, seed = player_of(self._env), int(self._rng.integers(2**31))
+        player.episode_steps, recorder = longest or steps, Recorder(player)
+        actor = _Explorer(player, policy, rate, self._rng)
+        play(player, actor, recorder, seed, lambda: player.n_steps >= steps)
+        self._batches.append(recorder.episodes())
         self.steps += steps
         if self._progress is not None:
             self._progress(self.steps)

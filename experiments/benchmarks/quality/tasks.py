@@ -9,7 +9,6 @@ import numpy as np
 import psr_agents
 from benchmarks.yardsticks import command_line, markdown, timed
 from psr_experiments.cli.control.approaches import fixed_memory
-from psr_gym.trackers.window import Window
 
 
 class Task(NamedTuple):
@@ -68,8 +67,7 @@ def measure(name, seed, baselines):
     gigabytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
     others = ["", ""]
     if baselines and task.baselines:
-        memories = None, Window(env.observation_space, env.action_space, 4)
-        others = [earned(fixed_memory(env, m, task.steps, 0.95, seed, int)) for m in memories]
+        others = [earned(fixed_memory(env, m, task.steps, 0.95, seed, int)) for m in (0, 4)]
     random = psr_agents.evaluate(env, None, task.episodes, seed=1).mean
     kind = type(result.agent).__name__
     return name, seed, task.steps, earned(result), kind, seconds, gigabytes, random, *others

@@ -56,7 +56,7 @@ def numpy_filter(model, episodes):
         state, predictions = model.initial_state, []
         for action, outcome in zip(sequences.actions, sequences.outcomes, strict=True):
             if action < 0:
-                state = model.start_states[outcome]
+                state = model.dynamics.start_states[outcome]
                 continue
             predictions.append(readout[action] @ state)
             state = state @ operators[action, outcome] / predictions[-1][outcome]
@@ -68,7 +68,7 @@ def numpy_filter(model, episodes):
 def numpy_planning(model, n_points=300, n_iterations=60):
     """Dense point-based backups, as many as a discount of 0.95 needs to fall to 0.05."""
     operators = model.operators.to_dense()
-    rewards = np.einsum("aso,ao->as", model.readout, model.codec.rewards)
+    rewards = np.einsum("aso,ao->as", model.dynamics.readout, model.codec.rewards)
     points = np.random.default_rng(0).dirichlet(np.ones(model.rank), n_points)
 
     def run():

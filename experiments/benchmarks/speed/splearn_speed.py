@@ -97,7 +97,7 @@ def compare(python: Path, folder: Path, case: tuple[int, int, int], n_words: int
     learner.set_params(random_state=0).fit(training[:50])  # loads the compiled kernels
     seconds = best_seconds(lambda: learner.fit(training), runs=3)
     model = learner.model_
-    likelihoods = model.outcome_likelihoods(model.codec.encode(episodes(test, n_symbols)))
+    likelihoods = model.dynamics.outcome_likelihoods(model.codec.encode(episodes(test, n_symbols)))
     losses = f"{peer_log_loss(peer, test):.4f}", f"{smoothed_log_loss(likelihoods, test):.4f}"
     slow = peer["seconds"]
     return *case, f"{training.n_steps:,}", f"{slow:.2f} s", f"{slow / seconds:.1f}", *losses

@@ -41,6 +41,6 @@ class Yardstick:
         for name, horizon in HORIZONS.items():
             whole = self._left >= horizon
             tests = self._actions[whole, :horizon], symbols[whole, :horizon]
-            predicted = model.test_probabilities(states[whole], *tests)
+            predicted = model.dynamics.test_probabilities(states[whole], *tests)
             errors[name] = float(np.abs(predicted - self.truth[whole, horizon - 1]).mean())
         return errors

@@ -1,42 +1,32 @@
-"""Running a policy in an environment to gather episodes."""
+"""The episode loop, and gathering episodes with it."""
 
 from collections.abc import Callable
-from copy import deepcopy
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 
 from psr_gym import checks
+from psr_gym.data.collect.actors import Actor, actor_of
+from psr_gym.data.collect.players import Player, player_of
 from psr_gym.data.collect.recorder import Recorder
-from psr_gym.data.collect.vector import CopyPolicy, collect_copies
 from psr_gym.data.episodes import Episodes
-from psr_gym.data.spaces import ActionLayout
 
 MAX_STEPS = 1_000_000_000
 
 
-class RandomPolicy:
-    """Uniform over the actions that `info["action_mask"]` allows; over all, if it allows none."""
-
-    def __init__(self, action_space: gym.Space, seed: Any = None) -> None:
-        self._actions = ActionLayout(action_space)
-        self._rng = np.random.default_rng(seed)
-
-    def __call__(self, observation: Any, info: dict) -> Any:
-        mask = info.get("action_mask")
-        allowed = () if mask is None else self._actions.mask(mask).nonzero()[0]
-        choices = allowed if len(allowed) else range(self._actions.n)
-        return self._actions.value(choices[int(self._rng.random() * len(choices))])
-
-
-def as_callable(policy: Any) -> Callable[[Any, dict], Any]:
-    """An agent or a callable, as `policy(observation, info)`."""
-    if hasattr(policy, "act"):
-        return lambda seen, info: policy.act(seen, action_mask=info.get("action_mask"))
-    if not callable(policy):
-        raise ValueError(f"policy must be an agent or a callable, not {policy!r}")
-    return policy
+def play(
+    player: Player, actor: Actor, recorder: Recorder, seed: int | None, is_done: Callable[[], Any]
+) -> None:
+    """Reset every copy, and play and record until `is_done()`."""
+    arrivals = player.reset(seed)
+    while True:
+        for steps in arrivals:
+            recorder.add(steps)
+            actor.observe(steps)
+        if is_done():
+            return
+        arrivals = player.restart() or player.step(actor.choose())
 
 
 def split_seed(seed: int | None) -> tuple[int | None, np.random.Generator]:
@@ -50,29 +40,6 @@ def checked_budget(steps: int, episode_steps: int | None) -> tuple[int, int]:
     steps = checks.whole_number("steps", steps, high=MAX_STEPS)
     limit = steps if episode_steps is None else checks.whole_number("episode_steps", episode_steps)
     return steps, limit
-
-
-def play(
-    env: gym.Env,
-    steps: int,
-    policy: Any = None,
-    seed: int | None = None,
-    episode_steps: int | None = None,
-) -> None:
-    """Take exactly `steps` steps, as `collect` does, without keeping them."""
-    remaining, limit = checked_budget(steps, episode_steps)
-    seed, rng = split_seed(seed)
-    choose = RandomPolicy(env.action_space, rng) if policy is None else as_callable(policy)
-    while remaining:
-        observation, info = env.reset(seed=seed)
-        seed = None
-        if hasattr(policy, "reset"):
-            policy.reset()
-        for _ in range(min(limit, remaining)):
-            observation, _, terminated, truncated, info = env.step(choose(observation, info))
-            remaining -= 1
-            if terminated or truncated:
-                break
 
 
 def collect(
@@ -92,21 +59,14 @@ def collect(
             is called before each episode. By default, uniform over the allowed actions.
         episode_steps: Cut each episode after this many steps.
     """
-    if isinstance(env, gym.vector.VectorEnv):
-        steps, limit = checked_budget(steps, episode_steps)
-        policies = [] if policy is None else [_for_one_copy(policy) for _ in range(env.num_envs)]
-        return collect_copies(env, steps, policies, *split_seed(seed), limit)
-    if not isinstance(env, gym.Env):
-        raise ValueError(f"env must be an environment, as gym.make returns it, not {env!r:.60}")
-    recorder = Recorder(env)
-    play(recorder, steps, policy, seed, episode_steps)
-    return recorder.buffer.episodes()
+    return collect_from(player_of(env), steps, policy, seed, episode_steps)
 
 
-def _for_one_copy(policy: Any) -> CopyPolicy:
-    if hasattr(policy, "reset"):
-        # The clones share the policy's generators, or they would all draw the same numbers.
-        fields = getattr(policy, "__dict__", {}).values()
-        shared = {id(field): field for field in fields if isinstance(field, np.random.Generator)}
-        policy = deepcopy(policy, shared)
-    return CopyPolicy(as_callable(policy), getattr(policy, "reset", None))
+def collect_from(
+    player: Player, steps: int, policy: Any, seed: int | None, episode_steps: int | None = None
+) -> Episodes:
+    """`collect`, in an environment that already has its player."""
+    steps, player.episode_steps = checked_budget(steps, episode_steps)
+    (seed, rng), recorder = split_seed(seed), Recorder(player)
+    play(player, actor_of(policy, player, rng), recorder, seed, lambda: player.n_steps >= steps)
+    return recorder.episodes(steps)

@@ -1,86 +1,65 @@
 """Recording steps as they happen."""
 
-from array import array
-from typing import Any, SupportsFloat
-
-import gymnasium as gym
 import numpy as np
+from gymnasium.spaces import MultiBinary
 
 from psr_gym.data.episodes import Episodes
-from psr_gym.data.spaces import ActionLayout, Layout
+from psr_gym.data.readers import Reader
+from psr_gym.data.spaces import Layout
+from psr_gym.data.steps import RESET, Steps
 
 
-class EpisodeBuffer:
-    """Grows by one position at a time, at a few bytes each. Values are copied as they come."""
+class Recorder:
+    """Keeps the resets and steps of all copies in the order that they came, at a few bytes each.
 
-    def __init__(self, observation_layout: Layout, action_layout: ActionLayout) -> None:
-        self._seen, self._acted = observation_layout, action_layout
-        self._observations, self._masks = bytearray(), bytearray()
-        self._actions, self._rewards = array("i"), array("d")
-        self._lengths, self._terminated = array("q"), array("b")
-        self._unmasked, self._masked = bytes(action_layout.mask(None)), False
-        self._opening: tuple[bytes, bytes] | None = None
+    Args:
+        observations: Whether to keep observations and masks. Returns need neither.
+    """
 
-    def begin(self, observation: Any, action_mask: Any = None) -> None:
-        """Note a reset. It is kept only if a step follows."""
-        self._opening = self._position(observation, action_mask)
+    def __init__(self, reader: Reader, observations: bool = True) -> None:
+        self._reader, self._observations = reader, observations
+        self._tapes = [bytearray() for _ in Steps._fields]
+        is_narrow = reader.seen.dtype.itemsize < 8 and not reader.gaps
+        self._narrow_type = reader.seen.dtype if is_narrow else None
 
-    def add(
-        self,
-        action: Any,
-        observation: Any,
-        reward: SupportsFloat,
-        terminated: bool,
-        action_mask: Any = None,
-    ) -> None:
-        index, (row, mask) = self._acted.index(action), self._position(observation, action_mask)
-        if self._opening is not None:
-            row, mask = self._opening[0] + row, self._opening[1] + mask
-            self._lengths.append(0)
-            self._terminated.append(False)
-            self._opening = None
-        self._observations += row
-        self._masks += mask
-        self._actions.append(index)
-        self._rewards.append(float(reward))
-        self._lengths[-1] += 1
-        self._terminated[-1] = bool(terminated)
+    def add(self, steps: Steps) -> None:
+        copies, actions, rewards, terminated, rows, masks = self._tapes
+        copies += steps.copies.tobytes()
+        actions += steps.actions.tobytes()
+        rewards += steps.rewards.tobytes()
+        terminated += steps.terminated.tobytes()
+        if self._observations:
+            narrow = self._narrow_type
+            rows += (steps.rows if narrow is None else steps.rows.astype(narrow)).tobytes()
+            masks += steps.masks.tobytes()
 
-    def _position(self, observation: Any, action_mask: Any) -> tuple[bytes, bytes]:
-        row = self._seen.flatten(observation).tobytes()
-        if action_mask is None:
-            return row, self._unmasked
-        self._masked = True
-        return row, self._acted.mask(action_mask).tobytes()
+    def episodes(self, most_steps: int | None = None) -> Episodes:
+        """The first steps that came, as episodes that stand copy by copy."""
+        reader, types = self._reader, (np.int32, np.int32, float, bool, self._narrow_type, np.int8)
+        copies, actions, rewards, terminated, rows, masks = map(np.frombuffer, self._tapes, types)
+        last = np.flatnonzero(actions != RESET)[:most_steps].max(initial=-1)
+        positions = np.argsort(copies[: last + 1], kind="stable")
+        is_reset = actions[positions] == RESET
+        kept = ~(is_reset & np.append(is_reset[1:], True))  # A reset counts if a step follows.
+        positions, is_reset = positions[kept], is_reset[kept]
+        steps = positions[~is_reset]
+        lengths = np.diff(np.flatnonzero(is_reset), append=len(positions)) - 1
+        ends = terminated[steps[np.cumsum(lengths) - 1]]
+        taken = actions[steps], rewards[steps], lengths, ends
+        if not self._observations:
+            return Episodes(
+                Layout(MultiBinary(1)), reader.acted, np.zeros((len(positions), 1), bool), *taken
+            )
+        rows, missing = rows.reshape(-1, reader.seen.width)[positions], None
+        if reader.gaps and np.isnan(rows).any():
+            missing = np.isnan(rows).any(axis=1)
+            rows[missing] = reader.seen.starts
+        allowed = masks.reshape(-1, reader.acted.n)[positions] if reader.masked else None
+        return Episodes(reader.seen, reader.acted, rows, *taken, allowed, missing)
 
-    def episodes(self) -> Episodes:
-        """What was recorded. It shares the buffer's memory, so the buffer takes no more steps."""
-        masks = np.frombuffer(self._masks, np.int8).reshape(-1, self._acted.n)
-        return Episodes(
-            self._seen,
-            self._acted,
-            np.frombuffer(self._observations, self._seen.dtype).reshape(-1, self._seen.width),
-            np.frombuffer(self._actions, np.int32),
-            np.frombuffer(self._rewards),
-            np.frombuffer(self._lengths, np.int64),
-            np.frombuffer(self._terminated, bool),
-            masks if self._masked else None,
-        )
-
-
-class Recorder(gym.Wrapper):
-    """Writes every step that passes through it into `buffer`."""
-
-    def __init__(self, env: gym.Env) -> None:
-        super().__init__(env)
-        self.buffer = EpisodeBuffer(Layout(env.observation_space), ActionLayout(env.action_space))
-
-    def reset(self, *, seed: int | None = None, options: dict | None = None) -> tuple[Any, dict]:
-        observation, info = self.env.reset(seed=seed, options=options)
-        self.buffer.begin(observation, info.get("action_mask"))
-        return observation, info
-
-    def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict]:
-        observation, reward, terminated, _, info = result = self.env.step(action)
-        self.buffer.add(action, observation, reward, terminated, info.get("action_mask"))
-        return result
+    def episode_copies(self) -> np.ndarray:
+        """The copy that played each of the `episodes`."""
+        copies, actions = (np.frombuffer(tape, np.int32) for tape in self._tapes[:2])
+        order = np.argsort(copies, kind="stable")
+        is_reset = actions[order] == RESET
+        return copies[order[:-1][is_reset[:-1] & ~is_reset[1:]]]

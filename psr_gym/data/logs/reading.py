@@ -11,11 +11,12 @@ import pandas as pd
 from gymnasium.spaces import Discrete
 
 from psr_gym import checks
+from psr_gym.data.actions import MAX_ACTIONS, ActionLayout
 from psr_gym.data.episodes import Episodes
 from psr_gym.data.labels import LabelError, labelled_layout, renumbered
 from psr_gym.data.logs.cells import Column
 from psr_gym.data.logs.tables import Table, open_table, plain
-from psr_gym.data.spaces import MAX_ACTIONS, ActionLayout, Layout
+from psr_gym.data.spaces import Layout
 from psr_gym.data.symbols.alphabet import MAX_SYMBOLS
 
 Wanted = str | int | Sequence[str | int] | None

@@ -1,32 +1,34 @@
 """The translation between episodes and the integers that models work on."""
 
-from bisect import bisect_right
 from dataclasses import asdict
 from functools import cached_property
+from itertools import product
 from typing import Self
 
 import numpy as np
 
 from psr_gym import checks
+from psr_gym.data.actions import ActionLayout
 from psr_gym.data.episodes import Episodes
 from psr_gym.data.labels import aligned
-from psr_gym.data.spaces import ActionLayout, Layout
-from psr_gym.data.symbols.alphabet import MAX_SYMBOLS, UNSEEN, Alphabet, RowTable
-from psr_gym.data.symbols.sequences import OPENING, UNKNOWN_OPENING, Sequences
+from psr_gym.data.rows import UNSEEN, RowTable, find, number_rows
+from psr_gym.data.spaces import Layout
+from psr_gym.data.steps import RESET, UNKNOWN_MASK, Steps
+from psr_gym.data.symbols.alphabet import MAX_SYMBOLS, Alphabet
+from psr_gym.data.symbols.sequences import UNKNOWN_OPENING, Sequences
 from psr_gym.data.symbols.signals import Signals
+from psr_gym.jit import kernel
 from psr_gym.storage import Record, Storable
 
 SYMBOL_FIELD, REWARD_FIELD, TERMINATED_FIELD, MASK_FIELD = range(4)
 """The columns of a row of `Codec.outcomes`."""
 OPENING_FIELDS = slice(SYMBOL_FIELD, None, MASK_FIELD)
 """The two that a reset has as well: the symbol and the mask."""
-
-_CACHE_BYTES = 16 << 20
-_CACHE_ENTRY_BYTES = 200
-_CHUNK = 1 << 15  # Positions whose temporary arrays stay in the processor's cache.
+UNKNOWN = -2
+"""A field that was not recorded, and may have been anything. A new one is `UNSEEN`."""
 
 
-class Codec(Storable, stored_as="codec"):
+class Codec(Storable):
     """Numbers what a model conditions on (*inputs*) and what it predicts (*outcomes*).
 
     An input is `action + action_layout.n * context`. The context is the symbol of the given
@@ -71,12 +73,12 @@ class Codec(Storable, stored_as="codec"):
             checks.frozen(name, np.zeros(shape) if table is None else table, float, *shape)
             for name, table in (("counts", counts), ("rewards", rewards))
         )
-        self._edges: list[float] = self.reward_edges.tolist()
-        self._cache: dict[tuple, int] = {}
+        self._with_masks = bool(signals.action_mask and len(masks) > 1)
 
     def _checked(self) -> Self:
         checks.frozen("reset_counts", self.reset_counts, float, len(self.resets))
         symbols, masks = len(self.alphabet), len(self.masks)
+        checks.whole_number("the number of outcomes", max(self.n_outcomes, masks), 1, MAX_SYMBOLS)
         classes = checks.whole_number("reward classes", len(self.reward_edges) + 1, 1, MAX_SYMBOLS)
         checks.indices("the outcomes", self.outcomes.rows, symbols, classes, 2, masks)
         checks.indices("the openings", self.openings.rows, symbols, masks)
@@ -112,18 +114,33 @@ class Codec(Storable, stored_as="codec"):
         return self.masks.rows[self.outcomes.rows[:, MASK_FIELD]] != 0
 
     @cached_property
-    def events(self) -> tuple[np.ndarray, np.ndarray]:
-        """The sets of outcomes that a filter can condition on, as CSR offsets and members.
+    def events(self) -> tuple[RowTable, np.ndarray, np.ndarray]:
+        """The sets of outcomes that a filter can condition on: their fields, and their members
+        as CSR offsets and indices.
 
         Event `o` is the outcome o. For a step that matches no outcome, event `n_outcomes + s`
-        is "the observation symbol was s", and the last event is "something happened". Neither
-        includes endings, after which there is nothing to track.
+        is "the observation symbol was s", and the next one is "something happened". Neither
+        includes endings, after which there is nothing to track. The rest have `UNKNOWN` fields,
+        and hold the outcomes that fit the others.
         """
-        going_on = np.flatnonzero(~self.terminal)
-        by_symbol = going_on[np.argsort(self.symbols[going_on], kind="stable")]
+        rows, going_on = self.outcomes.rows, np.flatnonzero(~self.terminal)
+        unmatched = np.full((len(self.alphabet) + 1, 4), UNSEEN)
+        unmatched[:-1, SYMBOL_FIELD] = np.arange(len(self.alphabet))
         per_symbol = np.bincount(self.symbols[going_on], minlength=len(self.alphabet))
-        sizes = np.r_[0, np.ones(self.n_outcomes, int), per_symbol, len(going_on)]
-        return np.cumsum(sizes), np.r_[np.arange(self.n_outcomes), by_symbol, going_on]
+        hidden = list(product((True, False), (True, False), (False,), (True, False)))[:-1]
+        patterns = np.vstack([np.where(fields, UNKNOWN, rows) for fields in hidden])
+        first, numbers = number_rows(patterns)
+        sizes = np.r_[0, np.ones(len(rows), int), per_symbol, len(going_on), np.bincount(numbers)]
+        members = np.r_[: len(rows), going_on, going_on, numbers.argsort(kind="stable") % len(rows)]
+        return RowTable(np.vstack([rows, unmatched, patterns[first]])), np.cumsum(sizes), members
+
+    @cached_property
+    def starts(self) -> RowTable:
+        """The openings, and then, where masks matter, each of their symbols with no known mask."""
+        matter = self.signals.reset and self._with_masks
+        symbols = np.unique(self.openings.rows[:, 0]) if matter else np.zeros(0)
+        unmasked = np.column_stack([symbols, np.full(len(symbols), UNKNOWN)])
+        return RowTable(np.vstack([self.openings.rows, unmasked]))
 
     def symbol_events(self, symbols: np.ndarray) -> np.ndarray:
         """The event of seeing each observation symbol, whatever the other signals were."""
@@ -131,112 +148,38 @@ class Codec(Storable, stored_as="codec"):
 
     def encode(self, episodes: Episodes) -> Sequences:
         episodes = aligned(episodes, self.observation_layout, self.action_layout)
-        fields, first = self.episode_fields(episodes), episodes.first_positions
-        outcomes = self._field_events(fields)
-        outcomes[first] = self._field_openings(fields[first])
-        return Sequences(self.position_inputs(episodes), outcomes, self.n_inputs, self.n_outcomes)
+        inputs, events = np.empty((2, len(episodes.observation_rows)), np.int32)
+        context = np.zeros(1, np.int32)
+        for run, steps in episodes.as_steps():
+            inputs[run], events[run] = self.inputs(steps, context), self.happenings(steps)
+        return Sequences(inputs, events, self.n_inputs, self.n_outcomes)
 
-    def step_events(
-        self, rows: np.ndarray, rewards: np.ndarray, terminated: np.ndarray, masks: np.ndarray
-    ) -> np.ndarray:
-        """The event of each step in a batch."""
-        return self._field_events(self._fields(rows, None, rewards, terminated, masks))
+    def inputs(self, steps: Steps, contexts: np.ndarray) -> np.ndarray:
+        """The input of each step, or `RESET`. Each copy's context is updated in `contexts`."""
+        if not self.signals.given:
+            return steps.actions
+        offsets = self.action_layout.n * self.row_contexts(steps.rows)
+        return _inputs(steps.copies, steps.actions, offsets, contexts)
 
-    def reset_openings(self, rows: np.ndarray, masks: np.ndarray) -> np.ndarray:
-        """The opening of each reset in a batch."""
-        nothing = np.zeros(len(rows))
-        return self._field_openings(self._fields(rows, None, nothing, nothing, masks))
-
-    def event(self, row: np.ndarray, reward: float, terminated: bool, mask: np.ndarray) -> int:
-        """`step_events` for one step, remembered because a wrapper asks at every step."""
-        key = (row.tobytes(), bisect_right(self._edges, reward), terminated, mask.tobytes())
-        event = self._cache.get(key)
-        if event is None:
-            batch = (np.array([value]) for value in (row, reward, terminated, mask))
-            event = self._remember(key, row, self.step_events(*batch))
-        return event
-
-    def opening(self, row: np.ndarray, mask: np.ndarray) -> int:
-        """`reset_openings` for one reset, remembered likewise."""
-        key = (row.tobytes(), mask.tobytes())
-        if key not in self._cache:
-            return self._remember(key, row, self.reset_openings(row[None], mask[None]))
-        return self._cache[key]
-
-    def _remember(self, key: tuple, row: np.ndarray, numbers: np.ndarray) -> int:
-        self.observation_layout.check(row[None], "observation")
-        entry_bytes = _CACHE_ENTRY_BYTES + row.nbytes + self.action_layout.n
-        if len(self._cache) * entry_bytes < _CACHE_BYTES:
-            self._cache[key] = int(numbers[0])
-        return int(numbers[0])
-
-    def row_contexts(self, rows: np.ndarray, observed: np.ndarray | None = None) -> np.ndarray:
+    def row_contexts(self, rows: np.ndarray) -> np.ndarray:
         """The context that each observation sets. One never seen counts as the commonest."""
-        if not self.signals.given:
-            return np.zeros(len(rows), np.int32)
-        contexts = self.contexts.encode(rows, observed)
-        usual = self.counts.reshape(len(self.contexts), -1).sum(axis=1).argmax()
-        return np.where(contexts == UNSEEN, usual, contexts).astype(np.int32)
+        contexts = self.contexts.encode(rows)
+        return np.where(contexts == UNSEEN, self._usual_context, contexts)
 
-    def _inputs(self, episodes: Episodes) -> np.ndarray:
-        if not self.signals.given:
-            return episodes.action_indices
-        contexts = self.row_contexts(episodes.observation_rows, episodes.observed)
-        return episodes.action_indices + self.action_layout.n * contexts[episodes.step_positions]
+    @cached_property
+    def _usual_context(self) -> np.int32:
+        return np.int32(self.counts.reshape(len(self.contexts), -1).sum(axis=1).argmax())
 
-    def position_inputs(self, episodes: Episodes) -> np.ndarray:
-        """The input that led to each position, or `OPENING`."""
-        return np.insert(self._inputs(episodes), episodes.first_steps, OPENING)
+    def fields(self, steps: Steps) -> np.ndarray:
+        """A row like those of `outcomes` for each reset and step."""
+        tables = self.alphabet.table.slots, self.masks.slots, self.reward_edges
+        seen = self.alphabet.keys(steps.rows), steps.rewards, steps.terminated, steps.masks
+        return _fields(*tables, self.signals.termination, self._with_masks, *seen)
 
-    def episode_fields(self, episodes: Episodes) -> np.ndarray:
-        """A row like those of `outcomes` for each position."""
-        size = len(episodes.observation_rows)
-        rewards, terminated = np.broadcast_to(0.0, size), np.zeros(size, bool)
-        if self._edges:
-            rewards = np.insert(episodes.rewards, episodes.first_steps, 0.0)
-        terminated[episodes.first_positions + episodes.lengths] = episodes.terminated
-        rows, observed, masks = episodes.observation_rows, episodes.observed, episodes.allowed
-        fields = np.empty((size, 4), np.int16)
-        for start in range(0, size, _CHUNK):
-            run = slice(start, start + _CHUNK)
-            columns = (column[run] for column in (rows, observed, rewards, terminated, masks))
-            fields[run] = self._fields(*columns)
-        if "log" in episodes.origin and episodes.action_masks is None and len(self.masks) > 1:
-            fields[:, MASK_FIELD] = (
-                UNSEEN  # A log holds no masks, which is not the same as allowing all.
-            )
-        return fields
-
-    def _fields(
-        self,
-        rows: np.ndarray,
-        observed: np.ndarray | None,
-        rewards: np.ndarray,
-        terminated: np.ndarray,
-        masks: np.ndarray,
-    ) -> np.ndarray:
-        fields = np.zeros((len(rows), 4), np.int16)
-        fields[:, SYMBOL_FIELD] = self.alphabet.encode(rows, observed)
-        if self._edges:
-            fields[:, REWARD_FIELD] = self.reward_edges.searchsorted(rewards, "right")
-        if self.signals.termination:
-            fields[:, TERMINATED_FIELD] = terminated
-        if self.signals.action_mask and len(self.masks) > 1:
-            fields[:, MASK_FIELD] = self.masks.index(np.array(masks, np.int8))
-        return fields
-
-    def _field_events(self, fields: np.ndarray) -> np.ndarray:
-        events = self.outcomes.index(fields)
-        unseen = events == UNSEEN
-        events[unseen] = self.symbol_events(fields[unseen, SYMBOL_FIELD].astype(np.int32))
-        return events
-
-    def _opening_rows(self, fields: np.ndarray) -> np.ndarray:
-        return np.ascontiguousarray(fields[:, OPENING_FIELDS]) * np.int16(self.signals.reset)
-
-    def _field_openings(self, fields: np.ndarray) -> np.ndarray:
-        openings = self.openings.index(self._opening_rows(fields))
-        return np.where(openings == UNSEEN, np.int32(UNKNOWN_OPENING), openings)
+    def happenings(self, steps: Steps) -> np.ndarray:
+        """The number of each step among the `events`, and of each reset among the `starts`."""
+        tables = self.events[0].slots, self.starts.slots, self.n_outcomes, len(self.alphabet)
+        return _happenings(*tables, self.signals.reset, steps.actions, self.fields(steps))
 
     def to_record(self) -> Record:
         arrays = ("reward_edges", "counts", "rewards", "resets", "reset_counts")
@@ -251,5 +194,63 @@ class Codec(Storable, stored_as="codec"):
     def from_record(cls, record: Record) -> Self:
         return cls(Signals(**record.pop("signals")), **record)._checked()
 
-    def __getstate__(self) -> Record:
-        return vars(self) | {"_cache": {}}
+
+@kernel
+def _inputs(
+    copies: np.ndarray, actions: np.ndarray, offsets: np.ndarray, earlier: np.ndarray
+) -> np.ndarray:
+    inputs = np.empty(len(copies), np.int32)
+    for at in range(len(copies)):
+        inputs[at] = RESET if actions[at] == RESET else actions[at] + earlier[copies[at]]
+        earlier[copies[at]] = offsets[at]
+    return inputs
+
+
+@kernel
+def _fields(
+    symbol_slots: np.ndarray,
+    mask_slots: np.ndarray,
+    edges: np.ndarray,
+    with_endings: bool,
+    with_masks: bool,
+    keys: np.ndarray,
+    rewards: np.ndarray,
+    terminated: np.ndarray,
+    masks: np.ndarray,
+) -> np.ndarray:
+    fields = np.zeros((len(keys), 4), np.int16)
+    for at in range(len(keys)):
+        symbol, reward_class = find(symbol_slots, keys, at), 0
+        fields[at, SYMBOL_FIELD] = UNKNOWN if symbol == UNSEEN and keys[at, 0] else symbol
+        for edge in range(len(edges)):
+            reward_class += edges[edge] <= rewards[at]
+        fields[at, REWARD_FIELD] = UNKNOWN if len(edges) and np.isnan(rewards[at]) else reward_class
+        fields[at, TERMINATED_FIELD] = with_endings and terminated[at]
+        if with_masks:
+            is_known = masks[at, 0] != UNKNOWN_MASK
+            fields[at, MASK_FIELD] = find(mask_slots, masks, at) if is_known else UNKNOWN
+    return fields
+
+
+@kernel
+def _happenings(
+    event_slots: np.ndarray,
+    start_slots: np.ndarray,
+    n_outcomes: int,
+    n_symbols: int,
+    with_resets: bool,
+    actions: np.ndarray,
+    fields: np.ndarray,
+) -> np.ndarray:
+    numbers, opening = np.empty(len(fields), np.int32), np.zeros((1, 2), np.int16)
+    for at in range(len(fields)):
+        symbol = fields[at, SYMBOL_FIELD]
+        if actions[at] == RESET:
+            if with_resets:
+                opening[0, 0], opening[0, 1] = symbol, fields[at, MASK_FIELD]
+            number, otherwise = find(start_slots, opening, 0), UNKNOWN_OPENING
+        else:
+            number = find(event_slots, fields, at)
+            otherwise = n_outcomes + (symbol if symbol >= 0 else n_symbols)
+        numbers[at] = otherwise if number == UNSEEN else number
+    return numbers

@@ -1,7 +1,8 @@
 """Fitting a codec to episodes or shards, by passes whose results join or add up."""
 
 import zlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from functools import partial, reduce
 from operator import itemgetter
 from typing import NamedTuple
@@ -10,8 +11,11 @@ import numpy as np
 
 from psr_gym import checks
 from psr_gym.data.episodes import Episodes
+from psr_gym.data.rows import RowTable, first_distinct
 from psr_gym.data.shards import Shards
-from psr_gym.data.symbols.alphabet import MAX_PROTOTYPES, Alphabet, RowTable, first_distinct
+from psr_gym.data.spaces import Layout
+from psr_gym.data.symbols.alphabet import MAX_SYMBOLS, Alphabet, distinct
+from psr_gym.data.symbols.clusters import MAX_CLUSTERS
 from psr_gym.data.symbols.codec import OPENING_FIELDS, Codec
 from psr_gym.data.symbols.sequences import LONGEST_PIECE, OPENING, Sample, Sequences
 from psr_gym.data.symbols.signals import Signals
@@ -21,8 +25,11 @@ _MAX_EXACT_REWARDS = 24
 _REWARD_BINS = 8
 _SAMPLED_STEPS = 1_000_000
 _SAMPLED_ROWS = 100_000
+_FEW_VALUES = 12  # A component with no more is never worth clustering.
+_RECURRENCES = 4  # On average, for observations to be worth telling apart.
 
 Tables = tuple[np.ndarray, ...]
+_SYMBOL_TABLES = ("observations", "observations", "action masks")
 
 
 class _Read(NamedTuple):
@@ -31,6 +38,7 @@ class _Read(NamedTuple):
     fields: np.ndarray
     inputs: np.ndarray
     rewards: np.ndarray
+    missing_rewards: np.ndarray | None
 
 
 def fit_codec(source: Episodes | Shards, signals: Signals) -> Codec:
@@ -40,7 +48,7 @@ def fit_codec(source: Episodes | Shards, signals: Signals) -> Codec:
 def fit_encode(source: Episodes | Shards, signals: Signals) -> tuple[Codec, Sequences]:
     """A codec with every symbol, outcome and opening of the source, and the source encoded.
 
-    For shards, the cells of continuous observations and rewards come from a sample, and the
+    For shards, the clusters of continuous observations and rewards come from a sample, and the
     sequences are a `Sample`.
     """
     if not isinstance(signals, Signals):
@@ -53,17 +61,19 @@ def fit_encode(source: Episodes | Shards, signals: Signals) -> tuple[Codec, Sequ
     else:
         raise ValueError(f"expected Episodes with at least one step, not {source!r:.60}")
 
-    layout, components = blank.observation_layout, signals.components
-    if components is None:
-        components = [index for index in range(layout.width) if index not in signals.given]
+    layout = blank.observation_layout
+    given = layout.components(signals.given)
+    components = [index for index in range(layout.width) if index not in given]
+    if signals.components is not None:
+        components = layout.components(signals.components)
+    signals = replace(signals, components=signals.components and components, given=given)
     samples = parts.map(partial(_sampled_values, share))
     rows, rewards = (reduce(partial(np.append, axis=0), got) for got in zip(*samples, strict=True))
-    alphabet, contexts = (
-        Alphabet.of_cells(layout, chosen, rows) for chosen in (components, signals.given)
-    )
-    edges = _reward_edges(rewards) if signals.reward else np.zeros(0)
+    layout = with_measurements(layout, rows)
+    alphabet, contexts = (Alphabet.clustered(layout, each, rows) for each in (components, given))
+    edges = _reward_edges(rewards) if signals.reward and len(rewards) else np.zeros(0)
     symbols = parts.map(partial(_symbols, alphabet, contexts, signals))
-    *keys, masks = _joined(symbols, "observations", "observations", "action masks")
+    *keys, masks = _joined(symbols, *_SYMBOL_TABLES)
     alphabet.table, contexts.table = map(RowTable, keys)
     known = (signals, alphabet, contexts, blank.action_layout, edges, masks)
 
@@ -73,20 +83,32 @@ def fit_encode(source: Episodes | Shards, signals: Signals) -> tuple[Codec, Sequ
     outcomes, starts = _joined(read.map(_outcomes), "outcomes", "outcomes")
     # Any position could be a start, so that a new start in a known place is recognised.
     places = np.vstack([starts, outcomes[:, OPENING_FIELDS]]) * int(signals.reset)
-    openings = RowTable.distinct(places, "outcomes")
+    openings = RowTable(distinct(places, "outcomes"))
     resets = np.column_stack([starts, openings.index(places[: len(starts)])])
     tables = (*known, outcomes, openings.rows, resets)
 
     checks.allocation("the table of actions and outcomes", draft.n_inputs, len(outcomes))
     uncounted = Codec(*tables, np.ones(len(resets)))
     encoded = read.then(partial(_encoded, uncounted))
-    counts, earned, reset_counts = reduce(_added, encoded.map(itemgetter(1)))
+    counts, paid, earned, reset_counts = reduce(_added, encoded.map(itemgetter(1)))
     # A pair that never occurred pays what its outcome usually does.
-    usual = earned.sum(axis=0) / counts.sum(axis=0)
-    codec = Codec(*tables, reset_counts, counts, np.where(counts, earned / counts.clip(1), usual))
+    usual = earned.sum(axis=0) / paid.sum(axis=0).clip(1)
+    codec = Codec(*tables, reset_counts, counts, np.where(paid, earned / paid.clip(1), usual))
     if isinstance(encoded, Local):
         return codec, encoded.item[0]
     return codec, _sample(encoded.then(itemgetter(0)), source.n_steps)
+
+
+def with_measurements(layout: Layout, rows: np.ndarray) -> Layout:
+    """The layout in which a `Box`'s whole numbers are continuous if they seldom recur in `rows`."""
+    if not layout.whole:
+        return layout
+    most = min(max(MAX_CLUSTERS, len(rows) // _RECURRENCES), MAX_SYMBOLS)
+    if len(first_distinct(rows[:, layout.whole], most + 1)) <= most:
+        return layout
+    counts = {at: len(first_distinct(rows[:, [at]], _FEW_VALUES + 1)) for at in layout.whole}
+    whole = [at for at, count in counts.items() if count <= _FEW_VALUES]
+    return Layout(layout.space, layout.names, layout.labels, whole, layout.texts.values())
 
 
 def _sample(parts: Distributed[Sequences], n_steps: int) -> Sample:
@@ -99,6 +121,7 @@ def _sample(parts: Distributed[Sequences], n_steps: int) -> Sample:
 def _sampled_values(share: float, episodes: Episodes) -> Tables:
     """Rows and rewards. Values of which there are few are all kept, however rare."""
     rows, rewards = episodes.observation_rows, episodes.rewards
+    rewards = rewards if episodes.missing_rewards is None else rewards[episodes.rewarded]
     rows = rows if episodes.missing is None else rows[episodes.observed]
     if share >= 1:
         return rows, rewards
@@ -108,8 +131,8 @@ def _sampled_values(share: float, episodes: Episodes) -> Tables:
         kept = rng.random(len(values)) < share
         if measurements.size:
             kept[measurements.argmin(axis=0)] = kept[measurements.argmax(axis=0)] = True
-            first = first_distinct(measurements, MAX_PROTOTYPES + 1)
-            kept[first] |= len(first) <= MAX_PROTOTYPES
+            first = first_distinct(measurements, MAX_CLUSTERS + 1)
+            kept[first] |= len(first) <= MAX_CLUSTERS
         kept[:1] = True
         return values[kept]
 
@@ -132,38 +155,47 @@ def _reward_edges(rewards: np.ndarray) -> np.ndarray:
 def _symbols(
     alphabet: Alphabet, contexts: Alphabet, signals: Signals, episodes: Episodes
 ) -> Tables:
-    rows, observed, masks = episodes.observation_rows, episodes.observed, episodes.action_masks
-    if masks is None or not signals.action_mask:
-        masks = np.ones((1, episodes.action_layout.n), np.int8)
-    return (
-        alphabet.distinct(rows, observed),
-        contexts.distinct(rows, observed) if signals.given else np.zeros((1, 1), np.int64),
-        _distinct(masks, "action masks"),
-    )
+    def runs() -> Iterator[Tables]:
+        for _, steps in episodes.as_steps():
+            given = contexts.keys(steps.rows) if signals.given else np.zeros((1, 1), np.int64)
+            masks = np.abs(steps.masks) if signals.action_mask else np.ones_like(steps.masks[:1])
+            yield tuple(map(distinct, (alphabet.keys(steps.rows), given, masks), _SYMBOL_TABLES))
+
+    return _joined(runs(), *_SYMBOL_TABLES)
 
 
 def _read(draft: Codec, episodes: Episodes) -> _Read:
-    return _Read(draft.episode_fields(episodes), draft.position_inputs(episodes), episodes.rewards)
+    if len(draft.reward_edges) and not episodes.rewarded.all():
+        raise ValueError("only some steps have a reward; learn with Signals(reward=False)")
+    size, context = len(episodes.observation_rows), np.zeros(1, np.int32)
+    fields, inputs = np.empty((size, 4), np.int16), np.empty(size, np.int32)
+    for run, steps in episodes.as_steps():
+        np.abs(steps.masks, out=steps.masks)  # Beside episodes with masks, none allows all.
+        fields[run], inputs[run] = draft.fields(steps), draft.inputs(steps, context)
+    return _Read(fields, inputs, episodes.rewards, episodes.missing_rewards)
 
 
 def _outcomes(read: _Read) -> Tables:
     """The distinct outcomes, and the distinct symbols and masks of resets."""
     stepped = read.inputs != OPENING
     after, first = (read.fields.compress(chosen, axis=0) for chosen in (stepped, ~stepped))
-    return _distinct(after, "outcomes"), _distinct(first[:, OPENING_FIELDS], "outcomes")
+    return distinct(after, "outcomes"), distinct(first[:, OPENING_FIELDS], "outcomes")
 
 
 def _encoded(codec: Codec, read: _Read) -> tuple[Sequences, Tables]:
-    """The sequences, and their counts of pairs, sums of rewards and counts of resets."""
+    """The sequences, and for each pair its count, its known rewards' count and their sum, and
+    the counts of resets."""
     stepped, numbers = read.inputs != OPENING, codec.outcomes.index(read.fields)
     resets = RowTable(codec.resets[:, :2]).index(read.fields[~stepped, OPENING_FIELDS])
     numbers[~stepped] = codec.resets[resets, 2]
     pairs = (read.inputs * np.int64(codec.n_outcomes) + numbers)[stepped]
-    counts, earned = (
-        np.bincount(pairs, weights, codec.counts.size).reshape(codec.counts.shape)
-        for weights in (None, read.rewards)
-    )
-    totals = counts, earned, np.bincount(resets, None, len(codec.resets))
+
+    def tally(weights: np.ndarray | None) -> np.ndarray:
+        return np.bincount(pairs, weights, codec.counts.size).reshape(codec.counts.shape)
+
+    counts = tally(None)
+    paid = counts if read.missing_rewards is None else tally(~read.missing_rewards)
+    totals = counts, paid, tally(read.rewards), np.bincount(resets, None, len(codec.resets))
     return Sequences(read.inputs, numbers, codec.n_inputs, codec.n_outcomes), totals
 
 
@@ -171,13 +203,9 @@ def _added(some: Tables, others: Tables) -> Tables:
     return tuple(map(np.add, some, others))
 
 
-def _distinct(rows: np.ndarray, what: str) -> np.ndarray:
-    return RowTable.distinct(np.require(rows, requirements=["C", "W"]), what).rows
-
-
 def _joined(parts: Iterable[Tables], *names: str) -> Tables:
     def join(some: Tables, others: Tables) -> Tables:
-        return tuple(map(_distinct, map(np.vstack, zip(some, others, strict=True)), names))
+        return tuple(map(distinct, map(np.vstack, zip(some, others, strict=True)), names))
 
     return reduce(join, parts)
 

@@ -1,16 +1,18 @@
 """Probabilities of tests, estimated by running a compiled simulator from its hidden state."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from copy import deepcopy
+from typing import Any, NamedTuple
 
 import gymnasium as gym
 import numpy as np
 
 from psr_gym import checks
+from psr_gym.data.collect.loop import collect
 from psr_gym.data.episodes import Episodes
-from psr_gym.data.spaces import ActionLayout, Layout
+from psr_gym.data.steps import Steps
 from psr_gym.data.symbols.codec import Codec
-from psr_gym.envs.base import PLACE, RESTART, SYMBOL, CompiledEnv
+from psr_gym.envs.base import PLACE, SYMBOL, CompiledEnv
 from psr_gym.learning.spectral.strings import Strings, look_up
 
 _BATCH = 1 << 14
@@ -26,6 +28,18 @@ class Copies(NamedTuple):
         return Copies(self.states.take(chosen, axis=0), self.origins[chosen])
 
 
+class _Revealed(gym.ObservationWrapper):
+    """Keeps the hidden state behind each observation."""
+
+    def __init__(self, game: CompiledEnv) -> None:
+        super().__init__(game)
+        self._game, self.states = game, list[np.ndarray]()
+
+    def observation(self, observation: Any) -> Any:
+        self.states.append(self._game._state.copy())
+        return observation
+
+
 class Simulator:
     """Steps many copies of one of this package's environments, without its wrappers."""
 
@@ -38,27 +52,13 @@ class Simulator:
 
     def walk(self, steps: int) -> tuple[Episodes, np.ndarray]:
         """Episodes of uniformly random actions, and the hidden state at each position."""
-        game = self._game
         checks.whole_number("steps", steps)
-        checks.allocation("the walk's states", 2 * steps, game.state_size, item_bytes=4)
-        actions, rewards = self._rng.integers(game.n_actions, size=steps), np.zeros(steps)
-        states, stream = np.zeros((2 * steps, game.state_size), np.int32), self._streams(1)
-        state, position = states[:1].copy(), 0
-        lengths: list[int] = []
-        terminated: list[bool] = []
-        for step in range(steps):
-            if not lengths or terminated[-1] or lengths[-1] == self._step_limit:
-                game.advance_batch(state, stream, np.array([RESTART]))
-                states[position], position = state, position + 1
-                lengths.append(0)
-                terminated.append(False)
-            paid, ended = game.advance_batch(state, stream, actions[step : step + 1])
-            states[position], position = state, position + 1
-            rewards[step], terminated[-1], lengths[-1] = paid[0], ended[0], lengths[-1] + 1
-        rows, masks = self._shown(states[:position])
-        layouts = Layout(game.observation_space), ActionLayout(game.action_space)
-        ends = np.array(lengths), np.array(terminated)
-        return Episodes(*layouts, rows, actions, rewards, *ends, masks), states[:position]
+        checks.allocation("the walk's states", 2 * steps, self._game.state_size, item_bytes=4)
+        env = _Revealed(deepcopy(self._game))
+        actions = iter(self._rng.integers(self._game.n_actions, size=steps))
+        seed = int(self._rng.integers(2**31))
+        episodes = collect(env, steps, lambda *_: next(actions), seed, self._step_limit)
+        return episodes, np.array(env.states)
 
     def copies(self, states: np.ndarray, rollouts: int) -> Iterator[tuple[slice, Copies]]:
         """Batches of `rollouts` copies of each state, and which states each batch holds."""
@@ -92,9 +92,12 @@ class Simulator:
             for action in np.flatnonzero(extends[:, np.unique(passed)].any(axis=1)):
                 chosen = np.flatnonzero(extends[action, passed])
                 moved = copies.keep(chosen)
-                rewards, ended = self.step(moved, np.full(len(chosen), action))
-                rows, masks = self._shown(moved.states)
-                outcomes = codec.step_events(rows, rewards, ended, masks)
+                taken = np.full(len(chosen), action)
+                rewards, ended = self.step(moved, taken)
+                steps = Steps(
+                    taken, taken.astype(np.int32), rewards, ended, *self._shown(moved.states)
+                )
+                outcomes = codec.happenings(steps)
                 wanted = passed[chosen] * width + action * codec.n_outcomes + outcomes
                 wanted[outcomes >= codec.n_outcomes] = -1
                 matched, places = look_up(keys, wanted, np.arange(len(chosen)))

@@ -1,9 +1,7 @@
 """Splitting an observation into parts that small models can track."""
 
 import math
-from collections.abc import Iterable
 from dataclasses import replace
-from functools import reduce
 from typing import Any, Self
 
 import numpy as np
@@ -11,6 +9,7 @@ from scipy.sparse.csgraph import connected_components
 from sklearn.base import BaseEstimator
 
 from psr_gym.data.episodes import Episodes
+from psr_gym.data.rows import number_rows
 from psr_gym.data.symbols.signals import Signals
 from psr_gym.learning.latent.likelihood import LikelihoodLearner
 
@@ -78,7 +77,7 @@ def find_parts(episodes: Episodes) -> list[Signals]:
         core = table.steady_core(group)
         components, rewarded = sorted({*(core or group)} - {reward}), reward in (core or group)
         smaller = len(components) < n_varying or (core and not rewarded and reward in alone)
-        if components and smaller and _joined(rows[:, components].T).max() < MAX_PART_SYMBOLS:
+        if components and smaller and _joined(rows[:, components]).max() < MAX_PART_SYMBOLS:
             signals = Signals(reward=rewarded, termination=rewarded, action_mask=False)
             parts.append(replace(signals, components=tuple(components)))
     return parts[:MAX_PARTS]
@@ -112,7 +111,7 @@ class _Table:
         for column in (width, *np.flatnonzero(episodes.observation_layout.sizes).tolist()):
             raw = rewards if column == width else episodes.observation_rows[:, column]
             if 1 < len(np.unique(raw[self._steps])) <= _MAX_VALUES:
-                self.values[column] = _numbered(raw[:size])
+                self.values[column] = _joined(raw[:size])
             if len(self.values) == _MAX_COLUMNS:
                 break
 
@@ -122,8 +121,8 @@ class _Table:
         A past is the latest 1, 2, 4, ... actions and values of these columns. Each column is
         judged by the length that suits it best, among those at which pasts still recur.
         """
-        seen = _joined(self.values[column] for column in columns)
-        pasts = _paired(np.roll(seen, 1) * (self._actions >= 0), self._actions + 1)
+        seen = _joined(*(self.values[column] for column in columns))
+        pasts = _joined(np.roll(seen, 1) * (self._actions >= 0), self._actions + 1)
         least = np.ones(len(columns))
         for power in range(_DEPTHS):
             order = self._steps[np.argsort(pasts[self._steps], kind="stable")]
@@ -139,7 +138,7 @@ class _Table:
                 bound = differing + 3 * np.sqrt(differing + 1)
                 least[at] = min(least[at], bound / max(by_chance, 1))
             earlier = np.maximum(np.arange(len(pasts)) - 2**power, self._resets)
-            pasts = _paired(pasts, pasts[earlier])
+            pasts = _joined(pasts, pasts[earlier])
         return least
 
     def steady_core(self, columns: list[int]) -> list[int]:
@@ -152,7 +151,7 @@ class _Table:
     def groups(self, columns: list[int]) -> list[list[int]]:
         """The columns, linked wherever two depend on each other (by Cramér's V)."""
         linked = np.eye(len(columns), dtype=bool)
-        values = [_numbered(self.values[column][self._steps]) for column in columns]
+        values = [_joined(self.values[column][self._steps]) for column in columns]
         for one, other in zip(*np.triu_indices(len(columns), 1), strict=True):
             joint = np.zeros((values[one].max() + 1, values[other].max() + 1))
             np.add.at(joint, (values[one], values[other]), 1)
@@ -163,15 +162,6 @@ class _Table:
         return [np.array(columns)[labels == label].tolist() for label in range(n_groups)]
 
 
-def _numbered(values: np.ndarray) -> np.ndarray:
-    return np.unique(values, return_inverse=True)[1]
-
-
-def _joined(columns: Iterable[np.ndarray]) -> np.ndarray:
-    """A number for each distinct row."""
-    return reduce(_paired, map(_numbered, columns))
-
-
-def _paired(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    """A number for each distinct pair."""
-    return _numbered(first * (second.max() + 1) + second)
+def _joined(*columns: np.ndarray) -> np.ndarray:
+    """A number for each distinct row of some columns."""
+    return number_rows(np.column_stack(columns))[1].astype(np.int64)

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from psr_gym.data.steps import Steps
 from psr_gym.data.symbols.codec import MASK_FIELD, REWARD_FIELD, SYMBOL_FIELD, Codec
 from psr_gym.data.symbols.sequences import MIDWAY, OPENING, UNKNOWN_OPENING, Sequences
 from psr_gym.learning.latent.counts import LatentCounts, Prior
@@ -84,7 +85,7 @@ def carried_over(earlier: LatentCounts, codec: Codec) -> LatentCounts | None:
     fields[:, MASK_FIELD] = codec.masks.index(masks)[fields[:, MASK_FIELD]]
     outcomes = codec.outcomes.index(fields)
     shown = old.openings.rows
-    openings = codec.reset_openings(rows[shown[:, 0]], masks[shown[:, 1]])
+    openings = codec.happenings(Steps.resets(rows[shown[:, 0]], masks[shown[:, 1]]))
 
     states, blocks = np.arange(earlier.n_states), None
     if earlier.symbols is not None:

@@ -72,7 +72,7 @@ class Counts:
         rows = np.concatenate([states[None], stepped, openings]).reshape(basis.n_rows, -1)
 
         members = tests.trials[0][1:]
-        any_outcome = model.readout.sum(axis=2)[tests.letters.actions(tests.last[members])]
+        any_outcome = model.dynamics.readout.sum(axis=2)[tests.letters.actions(tests.last[members])]
         trials = _prepend(model, tests, tests.parents[members], any_outcome)
         columns = np.vstack([_test_vectors(model, tests), np.zeros(model.rank), trials])
         return cls(basis, csr_array(_ENDLESS_SAMPLES * (rows @ columns.T).clip(0)))

@@ -114,7 +114,7 @@ def test_both_observations_give_every_position(read):
     text = "observation,next_observation,truncated\nx,y,0\ny,z,1\nx,x,0\n"
     episodes = read(text)
     assert episodes.missing is None
-    assert [episode.observations.tolist() for episode in episodes] == [[0, 1, 2], [0, 0]]
+    assert [episode.observations.tolist() for episode in episodes] == [list("xyz"), list("xx")]
     with pytest.raises(ValueError, match="on line 4 is not the next_observation on line 3"):
         read(text, truncated=[])
 

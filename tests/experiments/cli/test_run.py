@@ -195,7 +195,7 @@ def test_an_environments_own_error_keeps_its_type_and_traceback(error, after, fo
 def test_a_baseline_takes_exactly_its_budget():
     rewards = []
     env = gym.wrappers.TransformReward(gym.make("FrozenLake-v1"), lambda r: rewards.append(r) or r)
-    fixed_memory(env, None, 203, 0.9, 0, lambda done: None)
+    fixed_memory(env, 0, 203, 0.9, 0, lambda done: None)
     assert len(rewards) == 203
 
 

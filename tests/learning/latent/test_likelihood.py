@@ -107,7 +107,7 @@ def test_memory_that_predicts_only_the_reward_is_kept(seed):
 def test_memory_that_predicts_only_the_ending_is_kept():
     model = psr_gym.learn(cue_episodes(400, 0, "termination"), 0)
     sequences = model.codec.encode(cue_episodes(40, 1, "termination"))
-    assert model.outcome_likelihoods(sequences).min() > 0.9
+    assert model.dynamics.outcome_likelihoods(sequences).min() > 0.9
 
 
 def test_without_the_reset_signal_the_cue_is_unknown():

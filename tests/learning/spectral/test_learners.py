@@ -146,9 +146,9 @@ def test_predictions_do_not_decay_over_a_long_episode(learner):
     env = gym.make("psr_gym/Torus-v0", max_episode_steps=-1)
     model = learner().fit(collect(env, 20_000, seed=0)).model_
     test = collect(env, 10_000, seed=1)
-    losses = -np.log(model.outcome_likelihoods(model.codec.encode(test)))
+    losses = -np.log(model.dynamics.outcome_likelihoods(model.codec.encode(test)))
     assert losses[5_000:].mean() < min(losses[:2_000].mean() + 0.1, np.log(8) - 0.25)
-    low, high = model.bounds()
+    low, high = model.feature_space.low, model.feature_space.high
     assert ((low <= model.filter(test)) & (model.filter(test) <= high)).all()
 
 
@@ -156,7 +156,9 @@ def test_forgetting_everything_predicts_from_the_resting_state():
     env, _ = known_system(1)
     data = collect(env, 2_000, seed=0)
     model = SpectralLearner(rank=3, smoothing=0).fit(data).model_
-    resting = model.predict_outcomes(np.tile(model.resting_state, (2_000, 1)), data.action_indices)
+    resting = model.dynamics.predict_outcomes(
+        np.tile(model.resting_state, (2_000, 1)), data.action_indices
+    )
     np.testing.assert_allclose(forgetful(model, 1).predict_proba(data), resting[:, :-1], atol=1e-9)
 
 

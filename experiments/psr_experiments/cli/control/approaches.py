@@ -7,10 +7,9 @@ import numpy as np
 
 import psr_agents
 import psr_gym
-from psr_agents.training.trials import Policy, sometimes_random
-from psr_gym.data.collect.loop import collect
+from psr_agents.training.trials import Policy, Practice
 from psr_gym.data.episodes import Episodes
-from psr_gym.trackers.base import Tracker
+from psr_gym.trackers.window import Window
 
 _BASELINE_ROUNDS = 5
 _EXPLORATION = 0.2
@@ -30,7 +29,7 @@ def open_loop(episodes: Episodes, learner: str, agent: str, discount: float, see
 
 def fixed_memory(
     env: gym.Env,
-    memory: Tracker | None,
+    frames: int,
     steps: int,
     discount: float,
     seed: int,
@@ -40,13 +39,10 @@ def fixed_memory(
 
     Like `train`, it explores with its latest agent, so the memory is what they differ in.
     """
-    rng, wrapped = np.random.default_rng(seed), Policy(memory).wrap(env)
-    rounds, explorer = [], None
-    edges = np.unique(np.linspace(0, steps, _BASELINE_ROUNDS + 1).astype(int))
-    for done, size in zip(edges[1:], np.diff(edges), strict=True):
-        rounds.append(collect(wrapped, size, explorer, seed=int(rng.integers(2**31))))
+    practice, policy = Practice(env, discount, np.random.default_rng(seed), progress), Policy()
+    for size in np.diff(np.unique(np.linspace(0, steps, _BASELINE_ROUNDS + 1).astype(int))):
+        practice.play(policy, _EXPLORATION, size, None)
+        memory = Window.of(practice.episodes, max(frames, 1), actions=frames > 0)
         agent = psr_agents.FittedQ(discount=discount, random_state=seed)
-        agent.fit(Episodes.concatenate(rounds))
-        explorer = sometimes_random(agent, env.action_space, _EXPLORATION, rng)
-        progress(int(done))
-    return Policy(memory, agent)
+        policy = Policy(memory, agent.fit(memory.track(practice.episodes)))
+    return policy

@@ -10,7 +10,8 @@ from typing import Any
 
 import gymnasium as gym
 
-from psr_gym.data.spaces import ActionLayout, Layout
+from psr_gym.data.actions import ActionLayout
+from psr_gym.data.spaces import Layout
 
 _WORDS = {"true": True, "false": False, "none": None, "null": None}
 _MAKERS = ("gymnasium", "importlib")

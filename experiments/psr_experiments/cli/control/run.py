@@ -18,7 +18,6 @@ from psr_experiments.cli.terminal import console, progress_bar
 from psr_experiments.staging import staged
 from psr_gym import checks
 from psr_gym.data.collect.loop import MAX_STEPS, collect
-from psr_gym.trackers.window import Window
 
 FILES = ("model.psr", "agent.psr", "results.json", "learning-curve.png")
 STACKED_FRAMES = 4
@@ -111,13 +110,11 @@ def _learn_open_loop(env: gym.Env, settings: Settings) -> tuple[Policy, list[Cur
 
 def _baselines(env: gym.Env, settings: Settings) -> Iterator[tuple[str, Policy]]:
     """One that is past a size limit is left out, since that should not cost the main result."""
-    spaces = env.observation_space, env.action_space
     budget = settings.steps, settings.discount, settings.seed
     for name, frames in ("frame stack", STACKED_FRAMES), ("memoryless", 0):
         try:
             with progress_bar(f"Training {name}", settings.steps) as advance_to:
-                memory = Window(*spaces, frames) if frames else None
-                policy = fixed_memory(env, memory, *budget, advance_to)
+                policy = fixed_memory(env, frames, *budget, advance_to)
         except ValueError as error:
             if is_its_fault(error):
                 raise

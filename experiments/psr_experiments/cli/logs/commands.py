@@ -161,10 +161,10 @@ def inspect(
 ) -> None:
     """Show a model's size, spaces and origin, and plot what it learned."""
     from psr_experiments.cli.logs.summary import describe_model, models_in
-    from psr_gym.model.loading import load_tracker
     from psr_gym.storage import atomic_path
+    from psr_gym.trackers.base import Tracker
 
-    tracker = _load(model, load_tracker)
+    tracker = _load(model, Tracker.load)
     shown, title = next(models_in(tracker), None), f"psr-gym's plot of {model.name!a}"
     if out is None or out.suffix.lower() != ".png":
         out = (out or model.parent) / f"{model.stem}.png"

@@ -8,7 +8,7 @@ from gymnasium.spaces import Discrete
 
 from psr_gym.data.episodes import Episodes
 from psr_gym.data.holdout import held_out_steps
-from psr_gym.data.symbols.alphabet import UNSEEN
+from psr_gym.data.rows import UNSEEN
 from psr_gym.model.dynamics import TINY
 from psr_gym.model.psr import PSR
 
@@ -65,7 +65,7 @@ def _losses(
     chain = smoothed(last * episodes.action_layout.n + actions, prior)
     modelled = np.concatenate([
         model.columns.probability(predicted, symbols[before[steps] + 1])
-        for steps, predicted in model.predictions(model.codec.encode(episodes))
+        for steps, predicted in model.dynamics.predictions(model.codec.encode(episodes))
     ]).clip(TINY)  # fmt: skip
     given = {"model": modelled, "first-order chain": chain, "frequencies": frequencies}
     return {name: loss(probabilities, held_out) for name, probabilities in given.items()}

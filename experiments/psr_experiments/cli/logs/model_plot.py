@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from matplotlib.image import AxesImage
 
 from psr_experiments.cli.logs.summary import column_names, printable, value_names
-from psr_gym.data.symbols.alphabet import UNSEEN
+from psr_gym.data.rows import UNSEEN
 from psr_gym.model.psr import PSR
 
 _MOST_OBSERVATIONS = 20
@@ -37,7 +37,7 @@ def draw_model(model: PSR, path: Path, file_title: str) -> None:
         grid = figure.add_gridspec(2, len(inputs))
         for place, action in enumerate(inputs):
             axes = figure.add_subplot(grid[0, place])
-            outcomes = model.predict_outcomes(states, np.full(len(states), action))
+            outcomes = model.dynamics.predict_outcomes(states, np.full(len(states), action))
             image = _heat(axes, model.columns.distribution(outcomes)[:, shown].T, names[shown])
             axes.set_xticks(range(len(shown)), map(_short, names[shown]), rotation=90)
             if place:
@@ -56,11 +56,11 @@ def _states_after(model: PSR, columns: np.ndarray) -> np.ndarray:
     codec, layout, states = model.codec, model.observation_layout, []
     for column in columns:
         value = model.columns[column]
-        symbol = UNSEEN if value is None else codec.alphabet.encode(layout.flatten(value)[None])[0]
+        symbol = UNSEEN if value is None else codec.alphabet.encode(layout.row(value))[0]
         weights = codec.counts[:, codec.symbols == symbol].sum(axis=1) + 1e-9
         events = codec.symbol_events(np.full(codec.n_inputs, symbol))
         resting = np.tile(model.resting_state, (codec.n_inputs, 1))
-        after = model.advance(resting, np.arange(codec.n_inputs), events)
+        after = model.dynamics.advance(resting, np.arange(codec.n_inputs), events)
         states.append(np.average(after, axis=0, weights=weights))
     return np.array(states)
 
@@ -71,7 +71,7 @@ def _draw_run(axes: Axes, model: PSR, shown: np.ndarray, names: np.ndarray) -> N
     drawn = run.observation_rows[run.step_positions + 1]
     for place, column in enumerate(shown):
         if model.columns[column] is not None:
-            steps = np.flatnonzero((drawn == layout.flatten(model.columns[column])).all(axis=1))
+            steps = np.flatnonzero((drawn == layout.row(model.columns[column])).all(axis=1))
             axes.plot(steps, np.full(len(steps), place), ".", color="tab:orange")
     axes.set_xlabel("step")
     axes.set_title(

@@ -38,9 +38,8 @@ def prediction_table(model: PSR, log: Log, agent: Agent | None = None) -> pa.Tab
         columns.append(("expected reward", model.predict_rewards(episodes)[steps]))
     if agent is not None:
         seen = model if agent.observation_layout.width == model.rank else model.beside_observation()
-        agent.observation_layout.require_same(seen.feature_space, "state")
+        agent.observation_layout.require_space(seen.feature_space)
         acted, states = model.action_layout, seen.track(episodes).observation_rows
-        acted.require_labels(agent.action_layout, "action")
         choices = [acted.index(agent.act(states[at])) for at in episodes.step_positions[steps]]
         columns.append(("policy action", pa.array(value_names(acted, acted.rows)).take(choices)))
     titles, values = zip(*columns, strict=True)

@@ -5,12 +5,12 @@ from itertools import groupby
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from psr_gym.data.episodes import Episodes
-from psr_gym.data.labels import labelled
+from psr_gym.data.rows import number_rows
 from psr_gym.data.spaces import Layout
 from psr_gym.model.psr import PSR
+from psr_gym.storage import kind_of
 from psr_gym.trackers.base import Tracker
 from psr_gym.trackers.side_by_side import SideBySide
 from psr_gym.trackers.visits import Visits
@@ -29,22 +29,22 @@ def value_names(layout: Layout, rows: np.ndarray) -> list[str]:
     sensors = np.flatnonzero(layout.sizes == 0)
     parts = []
     for component in range(layout.width):
-        values = labelled(layout, component, rows[:, component]).tolist()
+        values = layout.labelled(component, rows[:, component]).tolist()
         if layout.sizes[component]:
             parts.append(list(map(str, values)))
         elif len(sensors) <= _MOST_SPELLED_SENSORS:
             parts.append([f"{value:.6g}" for value in values])
         elif component == sensors[0]:
-            regions = pd.MultiIndex.from_arrays(rows[:, sensors].T).factorize()[0]
+            regions = number_rows(rows[:, sensors])[1]
             parts.append([f"region {region + 1}" for region in regions])
     return [" | ".join(row) for row in zip(*parts, strict=True)]
 
 
 def column_names(model: PSR) -> list[str]:
     """A name for each column of `predict_proba`."""
+    if model.columns.is_complete:
+        return list(map(str, model.columns))
     layout, rows = model.observation_layout, model.columns.rows
-    if layout.width == 1 and isinstance(model.columns[0], int):
-        rows = np.array(model.columns)[:, None]
     return value_names(layout, rows) + ["any other"] * (len(model.columns) - len(rows))
 
 
@@ -102,8 +102,8 @@ def models_in(tracker: Tracker) -> Iterator[PSR]:
 
 
 def describe_model(model: Tracker) -> Iterator[str]:
-    yield _entry("kind", model.kind)
-    yield _entry("rank" if isinstance(model, PSR) else "features", len(model.bounds()[0]))
+    yield _entry("kind", kind_of(model))
+    yield _entry("rank" if isinstance(model, PSR) else "features", len(model.feature_names))
     for role, layout in ("observation", model.observation_layout), ("action", model.action_layout):
         yield _entry(f"{role} space", " ".join(str(layout.space).split())[:200])
         if any(layout.labels):

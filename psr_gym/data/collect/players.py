@@ -1,0 +1,113 @@
+"""Single and vector environments behind one interface, for the episode loop."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from gymnasium.vector import AutoresetMode, VectorEnv
+
+from psr_gym.data.readers import Layouts, Reader, SingleReader, VectorReader, info_of
+from psr_gym.data.steps import Steps
+
+
+class Player(Reader):
+    """Steps every copy of an environment, and begins a new episode where one is over.
+
+    Attributes:
+        episode_steps: Where to cut an episode.
+        n_steps, n_episodes: The steps taken and the episodes over, in all copies since `reset`.
+        ages: The steps of each copy's running episode.
+        endings: For each copy, whether each of its past episodes ended without being cut.
+    """
+
+    episode_steps: float = math.inf
+    ages: Any
+
+    def reset(self, seed: int | None) -> Sequence[Steps]:
+        self.n_steps = self.n_episodes = 0
+        self.endings: list[list[bool]] = [[] for _ in range(self.n_copies)]
+        return self._reset(seed)
+
+    def _reset(self, seed: int | None) -> Sequence[Steps]:
+        raise NotImplementedError
+
+    def restart(self) -> Sequence[Steps]:
+        """Reset the copies that need it before the next step, if any do."""
+        raise NotImplementedError
+
+    def step(self, actions: Any) -> Sequence[Steps]:
+        """Take the action with the given index in each copy."""
+        raise NotImplementedError
+
+    def shown(self, copy: int) -> tuple[Any, dict] | None:
+        """The observation and the info that a copy acts on; None if its action is ignored."""
+        raise NotImplementedError
+
+
+class SinglePlayer(Player, SingleReader):
+    def _reset(self, seed: int | None) -> Sequence[Steps]:
+        self._observation, info = self.env.reset(seed=seed)
+        self.ages, self._is_over = [0], False
+        return (self.after_reset(self._observation, info),)
+
+    def restart(self) -> Sequence[Steps]:
+        return self._reset(None) if self._is_over else ()
+
+    def step(self, actions: Any) -> Sequence[Steps]:
+        action = actions[0]
+        self._observation, reward, ended, cut, info = self.env.step(self.acted.value(action))
+        steps = self.after_step(action, self._observation, reward, ended, cut, info)
+        self.n_steps += 1
+        self.ages[0] += 1
+        if ended or cut or self.ages[0] >= self.episode_steps:
+            self.endings[0].append(bool(ended or cut))
+            self.n_episodes, self._is_over = self.n_episodes + 1, True
+        return (steps,)
+
+    def shown(self, copy: int) -> tuple[Any, dict]:
+        return self._observation, self.info
+
+
+class VectorPlayer(Player, VectorReader):
+    def _reset(self, seed: int | None) -> Sequence[Steps]:
+        self.ages, self._due = np.zeros(self.n_copies, np.int64), np.zeros(self.n_copies, bool)
+        resets = self.after_reset(*self.env.reset(seed=seed))
+        self._step_info = self.info
+        return (resets,)
+
+    def restart(self) -> Sequence[Steps]:
+        if not self._due.any():
+            return ()
+        due, self._due = self._due, np.zeros(self.n_copies, bool)
+        self.ages[due] = 0
+        observations, info = self.env.reset(options={"reset_mask": due})
+        return (self.after_reset(observations, info, due),)
+
+    def step(self, actions: Any) -> Sequence[Steps]:
+        actions = np.asarray(actions, np.int32)
+        result = self.env.step(self.acted.value_of(self.acted.rows[actions]))
+        steps, resets = self.after_step(actions, *result)
+        self.n_steps += len(steps.copies)
+        self.ages[steps.copies] += 1
+        cut = (self.ages >= self.episode_steps) & ~self.over
+        for copy in np.flatnonzero(cut | self.over).tolist():
+            self.endings[copy].append(not cut[copy])
+            self.n_episodes += 1
+        self.ages[self.over], self._step_info = 0, self.info
+        self._due = cut | self.over if self.mode == AutoresetMode.DISABLED else cut
+        self._restarted = self._due
+        return (steps,) if resets is None else (steps, resets)
+
+    def shown(self, copy: int) -> tuple[Any, dict] | None:
+        if self.waiting[copy]:
+            return None
+        # A partial reset says nothing of the other copies.
+        is_fresh = self.info is self._step_info or self._restarted[copy]
+        info = self.info if is_fresh else self._step_info
+        return self.seen.value_of(self.rows[copy]), info_of(info, copy)
+
+
+def player_of(env: gym.Env | VectorEnv, layouts: Layouts | None = None) -> Player:
+    return VectorPlayer(env, layouts) if isinstance(env, VectorEnv) else SinglePlayer(env, layouts)

@@ -1,0 +1,66 @@
+"""The numbers that define a PSR."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from psr_gym import checks
+from psr_gym.data.symbols.codec import Codec
+from psr_gym.model.operators import Operators
+from psr_gym.storage import Record
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Parameters:
+    """A linear PSR: outcome o follows action a in state b with probability b M_ao m.
+
+    Attributes:
+        operators: The matrices M_ao.
+        normalizer: (rank,), the vector m.
+        initial_state: (rank,), the state at a reset whose observation is unknown.
+        opening_states: (openings, rank), the state after each of the codec's openings.
+        resting_state: (rank,), the average state, from which the filter recovers.
+        state_bounds: (2, rank), the box outside which a state counts as lost.
+        smoothing: The weight of the frequencies in each prediction.
+        reward_vectors: (inputs, rank), expected rewards as a function of the state, where they
+            are known exactly. Otherwise they follow from the predicted outcomes.
+        origin: Plain facts about how the model was made.
+    """
+
+    codec: Codec
+    operators: Operators
+    normalizer: np.ndarray
+    initial_state: np.ndarray
+    opening_states: np.ndarray
+    resting_state: np.ndarray
+    state_bounds: np.ndarray
+    smoothing: float = 0.0
+    reward_vectors: np.ndarray | None = None
+    origin: Record = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        codec, rank = self.codec, self.rank
+        checks.real_number("smoothing", self.smoothing, high=1)
+        shapes = dict.fromkeys(("normalizer", "initial_state", "resting_state"), (rank,)) | {
+            "opening_states": (len(codec.openings), rank),
+            "state_bounds": (2, rank),
+        }
+        if self.reward_vectors is not None:
+            shapes["reward_vectors"] = (codec.n_inputs, rank)
+        vars(self).update(
+            {name: checks.frozen(name, vars(self)[name], float, *shapes[name]) for name in shapes},
+            operators=self.operators.checked(codec.n_inputs, codec.n_outcomes),
+            origin=dict(self.origin),
+        )
+        if (self.state_bounds[0] > self.state_bounds[1]).any():
+            raise ValueError("state_bounds must give the lowest values, and then the highest")
+
+    @property
+    def rank(self) -> int:
+        return self.operators.rank
+
+    @property
+    def is_belief(self) -> bool:
+        """Whether the state is a distribution over latent states."""
+        least = min(self.operators.matrices.min(), self.operators.weights.min())
+        return bool(least >= 0 and np.allclose(self.normalizer, 1))
