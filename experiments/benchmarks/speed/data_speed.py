@@ -1,6 +1,9 @@
 """Reading logs beside pandas, and vector collection and filtering beside one environment."""
 
 import argparse
+import os
+import subprocess
+import sys
 import tempfile
 from collections.abc import Iterator
 from functools import partial
@@ -15,6 +18,16 @@ import psr_gym
 from benchmarks.yardsticks import markdown, seconds_of
 
 COPIES = 1_024
+# A small log first, so that imports are not timed. A child's `ru_maxrss` would start at its
+# parent's, so the peak comes from Linux's own record.
+READ_ALONE = """
+import re, time, pathlib, psr_gym
+psr_gym.read_log("small.csv")
+began = time.perf_counter()
+episodes = psr_gym.read_log("log.csv")
+taken, status = time.perf_counter() - began, pathlib.Path("/proc/self/status").read_text()
+print(taken, int(re.search(r"VmHWM:\\s*(\\d+)", status)[1]) / 2**20)
+"""
 
 
 def write_log(path: Path, n_rows: int) -> None:
@@ -45,6 +58,24 @@ def reading(sizes: tuple[int, ...]) -> Iterator[tuple[str, ...]]:
             yield row("`read_log`", size, taken, "`pandas.read_csv`", taken / peer)
 
 
+def reading_beside(other: Path, n_rows: int) -> Iterator[tuple]:
+    """The best of three runs for this checkout and for another, each run in its own process."""
+
+    def measured(checkout: Path) -> np.ndarray:
+        variables = os.environ | {"PYTHONPATH": str(checkout.resolve())}
+        said = subprocess.check_output(
+            [sys.executable, "-c", READ_ALONE], cwd=folder, env=variables
+        )
+        return np.array(said.split(), float)
+
+    with tempfile.TemporaryDirectory() as folder:
+        write_log(Path(folder, "small.csv"), 1_000)
+        write_log(Path(folder, "log.csv"), n_rows)
+        checkouts = Path(psr_gym.__file__).parents[1], other
+        ours, theirs = np.min([[*map(measured, checkouts)] for _ in range(3)], axis=0)
+    yield from (("this one", *ours), (other, *theirs), ("ratio", *(ours / theirs)))
+
+
 def collecting(steps: int) -> Iterator[tuple[str, ...]]:
     for name in "Torus", "PocMan":
         env, envs = gym.make(f"psr_gym/{name}-v0"), gym.make_vec(f"psr_gym/{name}-v0", COPIES)
@@ -62,7 +93,16 @@ def collecting(steps: int) -> Iterator[tuple[str, ...]]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--quick", action="store_true")
-    sizes = (50_000, 500_000) if parser.parse_args().quick else (1_000_000, 10_000_000)
+    parser.add_argument(
+        "--beside", type=Path, metavar="PATH", help="only read a log, beside the checkout at PATH"
+    )
+    options = parser.parse_args()
+    sizes = (50_000, 500_000) if options.quick else (1_000_000, 10_000_000)
+    if options.beside:
+        if not (options.beside / "psr_gym").is_dir():
+            parser.error(f"{options.beside} is not a checkout: it has no folder psr_gym")
+        markdown(["Checkout", "Seconds", "Peak GiB"], reading_beside(options.beside, sizes[1]))
+        return
     header = ["Work", "Steps", "Microseconds a step", "Beside", "Time ratio"]
     markdown(header, chain(reading(sizes), collecting(sizes[0])))
 
