@@ -2,139 +2,117 @@
 
 import re
 import warnings
+from collections.abc import Callable, Sequence
 from functools import cached_property
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
-import pyarrow.compute as pc
 from pandas.tseries.api import guess_datetime_format
 
 from psr_gym.data.labels import NUMBER, label_value
-from psr_gym.data.logs.tables import Table, trimmed, value_type
 
 _FLAGS = {"true": True, "yes": True, "false": False, "no": False, 1: True, 0: False}
-_THOUSANDS = r"^[+-]?[1-9]\d{0,2},\d{3}$"
-_ARRAY = re.compile(r"\[[-+\de\s,]*\.[-+\de\s,.]*\]")  # of fractions, as NumPy prints one
-_EXACT = 2**53  # Past this, floats merge whole numbers.
+_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
+_ARRAY = re.compile(r"(array\()?\[[-+\de\s,]*\.[-+\de\s,.]*\]\)?")  # of fractions
+_HALF_DAY = re.compile(r"(?<![\d:.])(\d\d?)((?::[\d.]+)*)\s*([ap])\.?m\b\.?", re.IGNORECASE)
+
+
+class Cells(NamedTuple):
+    """A column as `entries[at]`, so that a text is held once however often it stands."""
+
+    entries: np.ndarray  # in order of appearance
+    at: Any = slice(None)
+
+    @staticmethod
+    def of(column: Any) -> "Cells":
+        """From pandas. Types other than NumPy's are the text that a CSV file would hold."""
+        kind = column.dtype
+        if isinstance(kind, np.dtype) and (kind.kind in "biumM" or kind == np.float64):
+            return Cells(column.to_numpy())
+        if kind == np.object_ and pd.api.types.is_list_like(column.array[0]):
+            raise ValueError(f"column {column.name!r} holds lists; give each value its own column")
+        column = column.astype("string") if kind == np.object_ else column
+        at, distinct = pd.factorize(column, use_na_sentinel=False)
+        if kind.kind == "f":  # NumPy prints a narrow float without its rounding error.
+            distinct = pd.Index(distinct.to_numpy(kind.type, na_value=np.nan).astype(str))
+        return Cells(distinct.astype("string").fillna("").to_numpy(object), at.astype(np.int32))
+
+    @staticmethod
+    def join(parts: Sequence["Cells"]) -> "Cells":
+        if len(parts) == 1:
+            return parts[0]
+        if np.result_type(*(part.entries for part in parts)).kind != "O":
+            return Cells(np.concatenate([part.entries for part in parts]))
+        texts = [pd.Series(part.entries, dtype="string") for part in parts]
+        merged = Cells.of(pd.concat(texts))
+        codes = np.split(merged.at, np.cumsum([len(each) for each in texts[:-1]]))
+        at = [own[part.at] for own, part in zip(codes, parts, strict=True)]
+        return Cells(merged.entries, np.concatenate(at))
+
+    def holds(self, *texts: str) -> bool:
+        return self.entries.dtype == object and any(text.strip() in texts for text in self.entries)
 
 
 class Column:
-    """The cells of one or more columns of a table, end to end. None may be empty or NaN."""
+    """Cells, none of which may be empty or NaN. `place` says where one stands, for messages."""
 
-    def __init__(self, table: Table, found: list[tuple[str, int]]) -> None:
-        self._table, self._names = table, [name for name, _ in found]
-        parts = [_comparable(table.cells(index), name) for name, index in found]
-        if len({part.type for part in parts}) > 1:
-            parts = [part.cast(pa.large_string()) for part in parts]
-        self.n_rows = len(parts[0])
-        if not self.n_rows:
-            raise ValueError("the log has no rows")
-        cells = pa.chunked_array([chunk for part in parts for chunk in part.chunks])
-        self._cells, self._is_text = cells, _is_text(cells.type)
-        absent = pc.is_null(cells, nan_is_null=True)
-        if self._is_text:
-            absent = pc.or_(absent, pc.is_in(cells, pa.array(["", "NaN", "nan", "NAN"])))
-        if pc.any(absent).as_py():
-            raise ValueError(f"{self._place(pc.index(absent, True).as_py())} is empty or NaN")
+    def __init__(self, cells: Cells, place: Callable[[int], str], separator: str | None) -> None:
+        (self._entries, self._at), self._place, self._separator = cells, place, separator
+        self._is_text, absent = self._entries.dtype == object, pd.isna(self._entries)
+        if self._is_text:  # Differences that the eye cannot see do not count.
+            self._entries = np.array([_comparable(text) for text in self._entries], object)
+            absent = np.isin(self._entries, ["", "NaN", "nan", "NAN"])
+        if absent.any():
+            raise ValueError(f"{place(int(absent[self._at].argmax()))} is empty or NaN")
 
-    def refuse(self, wrong: Any, problem: str) -> NoReturn:
+    def refuse(self, wrong: np.ndarray, problem: str) -> NoReturn:
         """Raise for the first cell that is flagged in `wrong`."""
-        at = int(np.argmax(np.asarray(wrong)))
-        raise ValueError(f"{self._place(at)}: {self._cells[at].as_py()!r:.60} {problem}")
-
-    def _place(self, at: int) -> str:
-        part, row = divmod(at, self.n_rows)
-        return f"{self._table.place(row)}, column {self._names[part]!r}"
+        at = int(wrong.argmax())
+        raise ValueError(f"{self._place(at)}: {str(self._entries[self._at][at])!r:.60} {problem}")
 
     @cached_property
-    def _encoded(self) -> tuple[np.ndarray, pa.Array]:
+    def _encoded(self) -> tuple[np.ndarray, np.ndarray]:
         """A code for each cell, and the distinct cells in order of appearance."""
-        chunks = pc.dictionary_encode(self._cells).chunks
-        return np.concatenate([chunk.indices for chunk in chunks]), chunks[0].dictionary
-
-    @cached_property
-    def values(self) -> np.ndarray:
-        """The cells as floats, with NaN for one that is not a finite number."""
-        cells = self._cells
-        if self._is_text and not _castable(cells):
-            codes, texts = self._encoded
-            numeric = pc.match_substring_regex(texts, f"^({NUMBER.pattern})$")
-            texts = pc.if_else(numeric, pc.replace_substring(texts, ",", "."), "nan")
-            cells = texts.cast(pa.float64()).take(codes)
-        elif pa.types.is_temporal(cells.type):
-            return np.full(len(cells), np.nan)
-        values = cells.cast(pa.float64(), safe=False).to_numpy()
-        return values if np.isfinite(values).all() else np.where(np.isinf(values), np.nan, values)
-
-    def numbers(self, advice: str = "") -> np.ndarray:
-        if np.isnan(self.values).any():
-            self.refuse(np.isnan(self.values), f"is not a finite number{advice}")
-        if self._is_text and pc.any(commas := pc.match_substring(self._cells, ",")).as_py():
-            points = pc.any(pc.match_substring(self._cells, ".")).as_py()
-            grouped = pc.all(pc.match_substring_regex(self._cells.filter(commas), _THOUSANDS))
-            usual = self._table.separator == ";" or pc.all(commas).as_py()
-            if points or (grouped.as_py() and (self._table.separator == "," or not usual)):
-                self.refuse(commas, "may have a decimal or a thousands comma; write it without")
-        return self.values
-
-    def flags(self) -> np.ndarray:
-        codes, labels = self.labels()
-        flags = [_FLAGS.get(label_value(str(label).lower())) for label in labels]
-        if None in flags:
-            self.refuse(codes == flags.index(None), "is not true, false, yes, no, 1 or 0")
-        return np.array(flags)[codes]
-
-    def times(self) -> np.ndarray:
-        """Values that sort as the cells do: numbers, dates, or times of day."""
-        if not self._is_text:
-            return self._cells.to_numpy()
-        if not np.isnan(self.values[0]):
-            huge = np.abs(self.numbers()).max() >= _EXACT and _castable(self._cells, pa.int64())
-            return self._cells.cast(pa.int64()).to_numpy() if huge else self.values
-        readings = _time_readings(self._cells.to_pandas())
-        complete = [times for times in readings if not np.isnat(times).any()]
-        if not complete:
-            wrong = min(map(np.isnat, readings), key=np.sum)
-            self.refuse(wrong, "is not a number, a date as 2024-12-31 or a time as 23:59:00")
-        if len(complete) > 1 and np.ptp(np.argsort(complete, kind="stable"), axis=0).any():
-            self.refuse(complete[0] != complete[1], "may be day or month first; write 2024-12-31")
-        return complete[0]
-
-    def groups(self, ranked: bool = False) -> np.ndarray:
-        """A code for each cell. Codes follow first appearance, or if `ranked`, the cells' order."""
-        codes, distinct = self._encoded
-        if not ranked:
-            return codes
-        if _is_text(distinct.type) and _castable(distinct):
-            distinct = distinct.cast(pa.float64())
-        return pc.rank(distinct, tiebreaker="first").to_numpy().astype(np.int64)[codes] - 1
+        codes, distinct = pd.factorize(self._entries, size_hint=1_000)
+        return codes.astype(np.min_scalar_type(len(distinct)))[self._at], distinct
 
     @property
     def n_distinct(self) -> int:
         return len(self._encoded[1])
 
     @cached_property
-    def is_numeric(self) -> bool:
-        """Whether most of its distinct cells are numbers. `007` is a code, not a number."""
-        if pa.types.is_boolean(self._cells.type):
-            return False
-        stray = np.isnan(self.values)
-        if stray.any() and 2 * len(pd.unique(self.groups()[stray])) >= self.n_distinct:
-            return False
-        if self.has_fractions or not self._is_text:
-            return True
-        return not pc.any(pc.match_substring_regex(self._encoded[1], r"^0\d")).as_py()
+    def _values(self) -> np.ndarray:
+        """The entries as numbers, with NaN for one that is not a number."""
+        return self._entries if self._entries.dtype.kind in "biuf" else _numbers(self._entries)
 
     @property
     def has_fractions(self) -> bool:
-        return bool((np.floor(self.values) < self.values).any())
+        values = self._values
+        return any((np.floor(part) < part).any() for part in (values[:100], values))
+
+    @cached_property
+    def is_numeric(self) -> bool:
+        """Whether most of its distinct cells are numbers. `007` is a code, not a number."""
+        if not self._is_text:
+            return self._entries.dtype.kind in "iuf"
+        is_code = not self.has_fractions and any(re.match(r"0\d", text) for text in self._entries)
+        return not is_code and np.isnan(self._values).mean() < 0.5
+
+    def numbers(self, advice: str = "") -> np.ndarray:
+        if not (finite := np.isfinite(self._values)).all():
+            self.refuse(~finite[self._at], f"is not a finite number{advice}")
+        if self._is_text and (commas := np.array(["," in text for text in self._entries])).any():
+            grouped = all(map(_THOUSANDS.fullmatch, self._entries[commas]))
+            decimal = self._separator == ";" or (commas.all() and self._separator != ",")
+            if any("." in text for text in self._entries) or (grouped and not decimal):
+                problem = "may have a decimal or a thousands comma; write it without"
+                self.refuse(commas[self._at], problem)
+        return self._values[self._at]
 
     def labels(self) -> tuple[np.ndarray, list]:
         """A code for each cell, and the sorted labels: all numbers, all booleans, or all text."""
-        codes, distinct = self._encoded
-        texts = distinct.cast(pa.large_string()).to_pylist()
+        codes, texts = self._encoded[0], [str(entry) for entry in self._encoded[1]]
         if all(map(_ARRAY.fullmatch, texts)):
             self.refuse(codes == 0, "is an array; give each number its own column")
         labels = [label_value(text) for text in texts]
@@ -143,11 +121,73 @@ class Column:
         if kinds not in ({bool}, {int}) and (kinds - {int, float} or len(set(labels)) < len(texts)):
             labels = texts
         numbers = {label: number for number, label in enumerate(sorted(set(labels)))}
-        return np.array([numbers[label] for label in labels], np.int32)[codes], list(numbers)
+        return np.array([numbers[label] for label in labels], codes.dtype)[codes], list(numbers)
+
+    def flags(self) -> np.ndarray:
+        codes, labels = self.labels()
+        flags = [_FLAGS.get(label_value(str(label).lower())) for label in labels]
+        if None in flags:
+            self.refuse(codes == flags.index(None), "is not true, false, yes, no, 1 or 0")
+        return np.array(flags)[codes]
+
+    def mapped(self, mapping: dict[str, float]) -> "Column":
+        """With a value for each label. A number stands for itself, unless numbers are mapped."""
+        codes, labels = self.labels()
+        known = {label_value(label): value for label, value in mapping.items()}
+        if all(isinstance(label, str) for label in known):
+            known |= {n: n for n in map(label_value, labels) if not isinstance(n, str)}
+        values = [mapping.get(str(label), known.get(label_value(label))) for label in labels]
+        if None in values:
+            self.refuse(codes == values.index(None), f"is not in mapping, {mapping!s:.200}")
+        return Column(Cells(np.array(values)[codes]), self._place, None)
+
+    def groups(self, ranked: bool = False) -> np.ndarray:
+        """A code for each cell. Codes follow first appearance, or if `ranked`, the cells' order."""
+        codes, distinct = self._encoded
+        if ranked and self._is_text and not np.isnan(self._values).any():
+            distinct = _numbers(distinct)
+        return (
+            np.argsort(distinct.argsort(kind="stable")).astype(codes.dtype)[codes]
+            if ranked
+            else codes
+        )
+
+    def times(self) -> np.ndarray:
+        """Values that sort as the cells do: numbers, dates, or times of day."""
+        if not self._is_text:
+            return self._entries
+        if NUMBER.fullmatch(self._entries[0]):
+            if np.abs(numbers := self.numbers()).max() < 2**53:  # Past this, floats merge.
+                return numbers
+            return pd.to_numeric([text.replace(",", ".") for text in self._entries])[self._at]
+        readings = [times[self._at] for times in _time_readings(self._entries)]
+        complete = [times for times in readings if not np.isnat(times).any()]
+        if not complete:
+            wrong = min(map(np.isnat, readings), key=np.sum)
+            self.refuse(wrong, "is not a number, a date as 2024-12-31 or a time as 23:59:00")
+        if len(complete) > 1 and np.ptp(np.argsort(complete, kind="stable"), axis=0).any():
+            self.refuse(complete[0] != complete[1], "may be day or month first; write 2024-12-31")
+        return complete[0]
 
 
-def _time_readings(text: pd.Series) -> list[np.ndarray]:
-    """The times under each format that the first cell may have, with NaT where one fails."""
+def _comparable(text: str) -> str:
+    if not text.isascii():
+        text = re.sub(r"^\s*\N{MINUS SIGN}(?=\d)", "-", text.replace("\N{NO-BREAK SPACE}", " "))
+    return text.strip()
+
+
+def _numbers(entries: np.ndarray) -> np.ndarray:
+    texts = map(str, entries)
+    return np.array([float(t.replace(",", ".")) if NUMBER.fullmatch(t) else np.nan for t in texts])
+
+
+def _time_readings(texts: np.ndarray) -> list[np.ndarray]:
+    """The times under each format that the first text may have, with NaT where one fails."""
+
+    def on_24_hours(time: re.Match) -> str:  # Some versions of pandas overlook AM and PM.
+        return f"{int(time[1]) % 12 + 12 * (time[3] in 'pP'):02}{time[2] or ':00'}"
+
+    text = pd.Series([_HALF_DAY.sub(on_24_hours, t) if "m" in t.lower() else t for t in texts])
     formats: set[Any] = {"ISO8601"}
     if pd.isna(pd.to_datetime(text[0], format="ISO8601", errors="coerce")):
         with warnings.catch_warnings(action="ignore"):  # of the order that did not fit
@@ -158,32 +198,3 @@ def _time_readings(text: pd.Series) -> list[np.ndarray]:
         return [pd.to_timedelta(seconds, errors="coerce").to_numpy()]
     dates = (pd.to_datetime(text, format=form, utc=True, errors="coerce") for form in formats)
     return [times.dt.tz_convert(None).to_numpy() for times in dates]
-
-
-def _is_text(kind: pa.DataType) -> bool:
-    return pa.types.is_string(kind) or pa.types.is_large_string(kind)
-
-
-def _castable(cells: Any, kind: pa.DataType | None = None) -> bool:
-    try:
-        cells[:64].cast(kind or pa.float64())  # Text fails here, without the cost of the rest.
-        cells.cast(kind or pa.float64())
-    except pa.ArrowInvalid:
-        return False
-    return True
-
-
-def _comparable(cells: pa.ChunkedArray, name: str) -> pa.ChunkedArray:
-    """Cells without categories, float32's rounding, or differences that the eye cannot see."""
-    kind = value_type(cells)
-    if pa.types.is_nested(kind) or isinstance(kind, pa.BaseExtensionType):
-        raise ValueError(f"column {name!r} holds {kind}; give each number or label its own column")
-    cells = cells.cast(kind)
-    simple = (pa.types.is_integer, pa.types.is_float64, pa.types.is_boolean, pa.types.is_temporal)
-    if any(test(kind) for test in simple):
-        return cells
-    cells = cells if _is_text(kind) else cells.cast(pa.large_string())
-    if not pc.all(pc.string_is_ascii(cells)).as_py():
-        cells = pc.replace_substring(cells, "\N{NO-BREAK SPACE}", " ")
-        cells = pc.replace_substring_regex(cells, r"^\x{2212}(\d)", r"-\1")  # A typeset minus
-    return trimmed(cells)

@@ -1,3 +1,7 @@
+import json
+
+import duckdb
+import gymnasium as gym
 import numpy as np
 import pandas as pd
 import pytest
@@ -5,7 +9,7 @@ from gymnasium import spaces
 from hypothesis import given
 from hypothesis import strategies as st
 
-from psr_gym import PSR, Episodes, SpectralLearner, read_log, to_pandas
+from psr_gym import PSR, Episodes, PredictiveState, SpectralLearner, collect, read_log, to_pandas
 
 CLEAN = """episode,observation,action,reward,terminated
 a,café,left,0.5,false
@@ -91,7 +95,7 @@ def test_csv_parquet_and_frames_give_the_same_steps(tmp_path_factory, rows):
     frame = pd.DataFrame(rows, columns=["episode", "observation", "action", "reward", "terminated"])
     folder = tmp_path_factory.mktemp("log")
     frame.to_csv(folder / "log.csv", index=False)
-    frame.to_parquet(folder / "log.parquet")
+    duckdb.from_df(frame).write_parquet(str(folder / "log.parquet"))
     episodes = read_log(frame)
     for source in folder / "log.csv", folder / "log.parquet", frame.astype("category"):
         assert contents(read_log(source)) == contents(episodes)
@@ -126,6 +130,11 @@ def test_a_log_without_observations_observes_its_reward(read):
     assert episodes.rewards.tolist() == [5, 0]
 
 
+def test_a_log_without_rewards_leaves_them_unknown(read):
+    assert read(CLEAN).rewarded.all()
+    assert not read(CLEAN, reward=[]).rewarded.any()
+
+
 def test_one_column_is_enough(read):
     assert read("My diary\nobservation\nsun\nrain\n").n_steps == 2
     episodes = read("observation\n1,5\n2,25\n")
@@ -145,6 +154,11 @@ def test_one_column_is_enough(read):
         ["1 Apr 2024", "14 Mar 2024", "2 Jan 2025"],
         ["10:00", "9:59", "10:01"],
         ["10:00:00", "9:59:59", "10:00:01"],
+        ["1:05:00 PM", "9:00:00 AM", "11:00:00 PM"],
+        ["12:05 pm", "12:10 am", "1:00\N{NARROW NO-BREAK SPACE}p.m."],
+        ["11am", "9 AM", "1pm"],
+        ["3/14/2024 1:05:00 PM", "3/14/2024 9:00:00 AM", "3/15/2024 12:00:00 AM"],
+        ["2024-03-14 12:05 PM", "2024-03-14 12:30 AM", "2024-03-14 1:00 PM"],
     ],
 )
 def test_rows_are_sorted_by_the_value_of_order(read, times):
@@ -225,6 +239,12 @@ def test_binned_and_mixed_columns_of_a_frame_are_labels():
     assert episodes.action_layout.labels == [["1", "a"]]
 
 
+@pytest.mark.parametrize("kind", ["float32", "Float32", "Float64", "object"])
+def test_a_frames_fractions_are_those_that_it_shows(kind):
+    frame = pd.DataFrame({"reward": [0.1, 0.7]}, dtype=kind)
+    assert read_log(frame).rewards.tolist() == [0.1, 0.7]
+
+
 def test_a_frame_names_the_row_of_a_gap():
     with pytest.raises(ValueError, match=r"row 2 \(index 20\), column 'reward'"):
         read_log(pd.DataFrame({"reward": [1, None]}, index=[10, 20]))
@@ -290,3 +310,108 @@ def test_logs_with_different_labels_are_not_joined():
     (first, options), (second, _) = echo_log("ac"), echo_log("bc")
     with pytest.raises(ValueError, match="different observation labels"):
         Episodes.concatenate([read_log(first, **options), read_log(second, **options)])
+
+
+def test_a_log_takes_an_environments_spaces():
+    env = gym.make("psr_gym/Torus-v0")
+    own = collect(env, 2_000, seed=0)
+    names = [f"go {letter}" for letter in "zyxwvuts"[: env.action_space.n]]
+    frame = to_pandas(own)
+    frame["action"] = np.array(names)[frame["action"]]
+    with pytest.raises(ValueError, match=r"row \d+.*'go .'.*mapping=\{'action': \{'go .': 0, "):
+        read_log(frame, like=env)
+
+    mapping = {"action": dict(zip(names, np.arange(len(names)), strict=True))}
+    for like in gym.make_vec("psr_gym/Torus-v0", 2), env:
+        episodes = read_log(frame, like=like, mapping=mapping)
+        assert episodes.observation_space == env.observation_space
+        assert episodes.action_space == env.action_space
+        assert np.array_equal(episodes.action_indices, own.action_indices)
+        assert np.array_equal(episodes.observation_rows, own.observation_rows)
+    assert json.loads(json.dumps(episodes.origin))["log"]["mapping"] == mapping
+
+    model, expected = (SpectralLearner(rank=5).fit(each).model_ for each in (episodes, own))
+    for second in frame, to_pandas(own):
+        assert np.array_equal(read_log(second, like=model).action_indices, own.action_indices)
+    states = []
+    for wrapped in PredictiveState(env, model), PredictiveState(env, expected):
+        wrapped.reset(seed=1)
+        states.append(wrapped.step(1)[0])
+    np.testing.assert_allclose(*states, atol=1e-4)
+
+
+def room(observation_space):
+    env = gym.Env()
+    env.observation_space, env.action_space = observation_space, spaces.Discrete(3, start=1)
+    return env
+
+
+def test_the_columns_of_a_dict_go_by_key(read):
+    env = room(spaces.Dict(load=spaces.Discrete(4), speed=spaces.Box(0, 9, ())))
+    text = "observation.speed,observation.Load,action\n2,3,1\n1,0,2\n"
+    episodes = read(text, like=env)
+    assert episodes.observation_space == env.observation_space
+    assert episodes[0].observations["speed"][:2].tolist() == [2, 1]
+    assert episodes[0].observations["load"][:2].tolist() == [3, 0]
+    with pytest.raises(ValueError, match=r"as the keys \['load', 'speed'\]"):
+        read(text.replace("speed", "pace"), like=env)
+
+
+def test_a_mapping_covers_both_sides_and_may_renumber_numbers(read):
+    text = "observation,action,next_observation\ndark,0,lit\nlit,1,lit\n"
+    mapping = {"Observation": {"lit": 0, "dark": 4}, 2: {0: 3, 1: 1}}
+    episodes = read(text, like=room(spaces.Discrete(5)), mapping=mapping)
+    assert episodes[0].observations.tolist() == [4, 0, 0]
+    assert episodes[0].actions.tolist() == [3, 1]
+
+
+@pytest.mark.parametrize(
+    ("mapping", "message"),
+    [
+        ({"action": {"up": 1}}, "line 3, column 'action': 'down' is not in mapping"),
+        ({"action": {"up": 1, "down": 0}}, "line 3: column 'action' has the action 0"),
+        ({"action": {"up": 1, "down": "2"}}, "the value of 'down' must be a number"),
+        ({"up": 1, "down": 2}, "write mapping as"),
+        ({"note": {"x": 1}}, "'note', which is not read"),
+        ({"move": {"up": 1}}, "no column 'move'"),
+    ],
+)
+def test_a_mapping_that_does_not_fit_is_refused(read, mapping, message):
+    text = "observation,action,note\n0,up,x\n1,down,x\n"
+    with pytest.raises(ValueError, match=message):
+        read(text, like=room(spaces.Discrete(2)), mapping=mapping)
+
+
+@pytest.mark.parametrize(
+    "times", [["1", "2", "1", "2"], ["2", "1", "2", "1"], ["9:00 AM", "1:00 PM", "9:00", "13:00"]]
+)
+def test_an_order_that_starts_again_is_refused(read, times):
+    text = "block,trial,reward\n" + "".join(f"{n // 2},{t},{n}\n" for n, t in enumerate(times))
+    with pytest.raises(ValueError, match=r"line 4, column 'trial'.* comes again.*episode or order"):
+        read(text, order="trial")
+    expected = [1, 0, 3, 2] if times[0] == "2" else [0, 1, 2, 3]
+    assert read(text, order=["block", "trial"]).rewards.tolist() == expected
+    assert read(text, order="trial", episode="block").rewards.tolist() == expected
+
+
+def test_ties_keep_their_order(read):
+    text = "episode,order,reward\na,2,0\nb,2,1\na,2,2\na,1,3\nb,1,4\na,1,5\n"
+    assert read(text).rewards.tolist() == [3, 5, 0, 2, 4, 1]
+
+
+@pytest.mark.parametrize("clock", ["2024-05-01 10:00:0{}", "171455760{}", "2024-05-0{},9:00"])
+def test_unsorted_timestamps_may_tie(read, clock):
+    order = ["day", "hour"] if "," in clock else ["time"]
+    rows = "".join(f"{clock.format(time)},{n}\n" for n, time in enumerate([2, 1, 2, 1]))
+    assert read(f"{','.join(order)},reward\n{rows}", order=order).rewards.tolist() == [1, 3, 0, 2]
+
+
+def test_labels_that_may_be_one_are_said_and_kept_apart(read):
+    with pytest.warns(UserWarning) as caught:
+        episodes = read("observation,action\nok,Left\nok.,left \nno,left\n")
+    first, second = episodes.origin["log"]["notes"]
+    assert [str(warning.message) for warning in caught] == [first, second]
+    assert "'observation'" in first and "'ok' and 'ok.'" in first
+    assert "'action'" in second and "'Left' and 'left'" in second
+    assert episodes.action_indices.tolist() == [0, 1, 1]
+    assert read(CLEAN).origin["log"]["notes"] == []

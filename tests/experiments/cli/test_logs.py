@@ -3,6 +3,7 @@ import math
 from dataclasses import replace
 from pathlib import Path
 
+import duckdb
 import gymnasium as gym
 import numpy as np
 import pandas as pd
@@ -54,7 +55,7 @@ def test_a_log_goes_to_predictions_and_a_policy_in_its_own_labels(command):
     assert f"{losses['frequencies']:.3f}" in said
 
     other = delay_log(3, 6, seed=1)
-    other.to_parquet("other.parquet")
+    duckdb.from_df(other).write_parquet("other.parquet")
     command("predict m other.parquet --agent a --out next.csv")
     assert command("predict m other.parquet --agent a") == Path("next.csv").read_text()
     table = pd.read_csv("next.csv")

@@ -1,31 +1,34 @@
 """A model's predictions for a log, as a table with a row for each of the log's rows."""
 
+import re
+import shutil
 from typing import IO, Any
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
-from pyarrow import csv
+import pandas as pd
 
 from psr_agents.agent import Agent
 from psr_experiments.cli.logs.summary import column_names, value_names
 from psr_gym.data.labels import NUMBER
 from psr_gym.data.logs.reading import Log
+from psr_gym.data.logs.tables import workspace
 from psr_gym.model.psr import PSR
 
 
-def prediction_table(model: PSR, log: Log, agent: Agent | None = None) -> pa.Table:
+def prediction_table(model: PSR, log: Log, agent: Agent | None = None) -> pd.DataFrame:
     """The row's number, episode, order and action, and what the model expects of that action."""
     episodes, layout = log.episodes, model.observation_layout
     steps = np.argsort(log.rows)
     columns: list[tuple[str, Any]] = [("row", np.arange(len(steps)) + 1)]
-    for role in "episode", "order", "action":
-        for name, index in log.table.find(episodes.origin["log"]["columns"][role]):
-            columns.append((role if name.isdigit() else name, log.table.cells(index)))
+    for role, name, (entries, at) in log.identifiers:
+        if entries.dtype == object:
+            entries = np.array([text.strip() for text in entries], object)
+        columns.append((role if name.isdigit() else name, entries[at]))
 
     if len(model.columns) > 1:
         names, probabilities = column_names(model), model.predict_proba(episodes)
-        columns.append(("most likely", pa.array(names).take(probabilities.argmax(axis=1)[steps])))
+        likeliest = probabilities.argmax(axis=1)[steps]
+        columns.append(("most likely", np.array(names, object)[likeliest]))
         columns += [
             (f"P({name})", probabilities[steps, column].astype(np.float32))
             for column, name in enumerate(names)
@@ -41,20 +44,29 @@ def prediction_table(model: PSR, log: Log, agent: Agent | None = None) -> pa.Tab
         agent.observation_layout.require_space(seen.feature_space)
         acted, states = model.action_layout, seen.track(episodes).observation_rows
         choices = [acted.index(agent.act(states[at])) for at in episodes.step_positions[steps]]
-        columns.append(("policy action", pa.array(value_names(acted, acted.rows)).take(choices)))
+        columns.append(("policy action", np.array(value_names(acted, acted.rows), object)[choices]))
     titles, values = zip(*columns, strict=True)
-    return pa.table(list(values), list(titles))
+    return pd.DataFrame(dict(enumerate(values))).set_axis(titles, axis=1)
 
 
-def write_csv(table: pa.Table, stream: IO[bytes]) -> None:
+def write_csv(table: pd.DataFrame, stream: IO[bytes]) -> None:
     """Text is quoted, and gets an apostrophe where a spreadsheet would take it for a formula."""
-    titles = _inert(pa.array(table.column_names)).to_pylist()
-    csv.write_csv(pa.table([_inert(column) for column in table.columns], titles), stream)
+    titles = ('"' + _inert(title).replace('"', '""') + '"' for title in table.columns)
+    stream.write(f"{','.join(titles)}\n".encode())
+    table = table.set_axis([f"c{index}" for index in range(table.shape[1])], axis=1)
+    texts = [name for name, column in table.items() if column.dtype.kind not in "iuf"]
+    for name in texts:
+        codes, distinct = pd.factorize(table[name])
+        inert = np.array([_inert(str(cell)) for cell in distinct], object)
+        table[name] = pd.Series(inert[codes], dtype=object)
+    quoted = f", force_quote ({', '.join(texts)})" if texts else ""
+    with workspace() as (db, path):
+        db.register("predictions", table)
+        literal = str(path).replace("'", "''")
+        db.execute(f"copy predictions to '{literal}' (format csv, header false{quoted})")
+        with path.open("rb") as rows:
+            shutil.copyfileobj(rows, stream)
 
 
-def _inert(cells: Any) -> Any:
-    if pa.types.is_integer(cells.type) or pa.types.is_floating(cells.type):
-        return cells
-    cells = cells.cast(pa.large_string())
-    number = pc.match_substring_regex(cells, f"^({NUMBER.pattern})$")
-    return pc.if_else(number, cells, pc.replace_substring_regex(cells, r"^(\s*[-=+@])", r"'\1"))
+def _inert(text: str) -> str:
+    return f"'{text}" if re.match(r"\s*[-=+@]", text) and not NUMBER.fullmatch(text) else text
