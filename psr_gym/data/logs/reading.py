@@ -31,6 +31,7 @@ ROLES = (
     "episode", "action", "observation", "next_observation", "reward", "terminated", "truncated",
     "order",
 )  # fmt: skip
+_IDENTIFYING = ("episode", "order", "action")
 _KINDS = ("labels", "continuous")
 _ALWAYS_LABELS = 12
 _MOST_LABELS = 1_000
@@ -225,6 +226,7 @@ class _Reader:
             by_name = set(self.names) == set(seen.names)
             places = map(seen.names.index, self.names) if by_name else range(seen.width)
             self.continuous = [not seen.sizes[place] for place in places]
+        # Among labels, 1.1 and 1.10 may differ, so these columns must keep their spelling.
         spelled = {at for _, at in found["episode"] + found["action"]}
         for component, continuous in zip(self.components, self.continuous, strict=True):
             spelled |= {at for _, at in component if continuous is False}
@@ -238,9 +240,8 @@ class _Reader:
         def place(at: int) -> str:
             return f"{self.table.place(at % self.n_rows)}, column {found[at // self.n_rows][0]!r}"
 
-        column = Column(
-            Cells.join([self.cells[at] for _, at in found]), place, self.table.separator
-        )
+        cells = Cells.join([self.cells[at] for _, at in found])
+        column = Column(cells, place, self.table.separator)
         mapping = {label: v for _, at in found for label, v in self.mapping.get(at, {}).items()}
         return column.mapped(mapping) if mapping else column
 
@@ -254,15 +255,19 @@ class _Reader:
             for role in ("terminated", "truncated")
         )
         rows, last = _arrange(self.columns("episode"), self.columns("order"), self.n_rows)
-        ends = np.flatnonzero(last | (terminal | truncated)[rows]) + 1
+        if (ending := terminal | truncated).any():
+            last |= ending.take(rows)
+        ends = np.flatnonzero(last) + 1
         values, seen, missing = self.observations(rows, ends)
-        actions, acted = self.actions()
-        rewards = np.zeros(self.n_rows)
+        needed = {at for role in ("reward", *_IDENTIFYING) for _, at in self.found[role]}
+        self.cells = {at: self.cells[at] for at in needed}  # The others' memory is free again.
+        by_row, acted = self.actions()
+        actions, rewards = np.zeros(self.n_rows, np.int32), np.zeros(self.n_rows)
+        _add_rows(actions, by_row, rows)
         for column in self.columns("reward"):
-            rewards += column.numbers()[rows]
-        steps = actions[rows], rewards, np.diff(ends, prepend=0), terminal[rows[ends - 1]]
-        roles = "episode", "order", "action"
-        keys = [(role, name, self.cells[at]) for role in roles for name, at in self.found[role]]
+            _add_rows(rewards, column.numbers(), rows)
+        steps = actions, rewards, np.diff(ends, prepend=0), terminal[rows[ends - 1]]
+        keys = [(role, n, self.cells[at]) for role in _IDENTIFYING for n, at in self.found[role]]
         unpaid = None if self.found["reward"] else np.ones(self.n_rows, bool)
         episodes = Episodes(seen, acted, values, *steps, missing=missing, missing_rewards=unpaid)
         return Log(episodes, rows, keys)
@@ -273,7 +278,8 @@ class _Reader:
         if not columns:
             if self.acted is not None and self.acted.n > 1:
                 raise ValueError(f"the model needs an action column; {self.table.summary}")
-            return np.zeros(self.n_rows, int), self.acted or ActionLayout(Discrete(1), ["action"])
+            layout = self.acted or ActionLayout(Discrete(1), ["action"])
+            return np.zeros(self.n_rows, np.int16), layout
         for column, name in zip(columns, names, strict=True):
             measured = column.n_distinct > _most_labels(self.n_rows) and column.has_fractions
             if measured or column.n_distinct > MAX_ACTIONS:
@@ -283,7 +289,7 @@ class _Reader:
                 )
         codes, labels = zip(*(column.labels() for column in columns), strict=True)
         layout = labelled_layout(ActionLayout, names, labels)
-        actions = np.asarray(np.ravel_multi_index(codes, layout.sizes), np.int32)
+        actions = np.asarray(np.ravel_multi_index(codes, layout.sizes), np.int16)
         if self.acted is None:
             return actions, layout
         values, _ = self.renumbered(layout.rows[actions], layout, self.acted, range(self.n_rows))
@@ -313,7 +319,8 @@ class _Reader:
         layout = labelled_layout(Layout, self.names, labels) if columns else layout
         values = np.zeros((len(cells), layout.width), layout.dtype)
         for at, codes in enumerate(read):
-            np.add(codes[cells], layout.starts[at], out=values[:, at])
+            values[:, at] = layout.starts[at]
+            _add_rows(values[:, at], codes, cells)
         if self.seen is not None:
             values, layout = self.renumbered(values, layout, self.seen, cells)
         if both or not columns:
@@ -343,6 +350,12 @@ class _Reader:
             advice = f"; say which value each label stands for, as in mapping={example!s:.500}"
             place = self.table.place(cells[error.row] % self.n_rows)
             raise ValueError(f"{place}: {error}{advice if example else ''}") from error
+
+
+def _add_rows(total: np.ndarray, values: np.ndarray, rows: np.ndarray, size: int = 1 << 16) -> None:
+    """`total += values[rows]`, twice as fast and without a copy of the whole."""
+    for start in range(0, len(rows), size):
+        total[start : start + size] += values.take(rows[start : start + size])
 
 
 def _names(found: Found, target: Layout | None) -> list[str]:

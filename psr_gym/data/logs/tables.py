@@ -1,4 +1,4 @@
-"""Tables from files and DataFrames. DuckDB reads a private copy of a file, never a user's path."""
+"""Tables from files and DataFrames: finding the header, the columns, and the line of a row."""
 
 import csv
 import gzip
@@ -24,6 +24,7 @@ from psr_gym.data.labels import NUMBER
 from psr_gym.data.logs.cells import Cells
 
 _SEPARATORS = "\t;|, "  # In a tie the comma loses, because it may be a decimal mark.
+_GZIP, _ZSTANDARD = b"\x1f\x8b", b"\x28\xb5\x2f\xfd"
 _ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
 _NATIVE = re.compile(r"BOOLEAN|U?(TINYINT|SMALLINT|INTEGER|BIGINT)|DOUBLE|TIMESTAMP(_NS)?")
 _RANGE = re.compile(r"(\d{1,9})(?:\s*-\s*(\d{1,9}))?")
@@ -96,14 +97,14 @@ def _parts(wanted: Any) -> list[str]:
 
 @contextmanager
 def workspace() -> Iterator[tuple[Any, Path]]:
-    """A DuckDB connection that fetches no extensions, and the path of a temporary file."""
+    """A DuckDB connection that fetches no extensions, and a temporary folder."""
     offline = {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
     with (
         TemporaryDirectory() as home,
         duckdb.connect(config={**offline, "temp_directory": home}) as db,
     ):
         db.execute("set enable_progress_bar = false")
-        yield db, Path(home, "table")
+        yield db, Path(home)
 
 
 @contextmanager
@@ -122,10 +123,8 @@ def open_table(source: Any, expected: list[Any], header: bool | None) -> Iterato
         )
         return
     try:
-        with workspace() as (db, copy):
-            with copy.open("wb") as file:
-                file.writelines(_blocks(Path(source)))
-            yield _file_table(db, copy, _parts(expected), header)
+        with workspace() as (db, folder):
+            yield _file_table(db, Path(source).absolute(), folder, _parts(expected), header)
     except (OSError, EOFError, zlib.error, duckdb.Error) as error:
         cause = getattr(error, "strerror", None) or str(error).splitlines()[0]
         raise ValueError(f"the log cannot be read: {cause}") from error
@@ -135,11 +134,17 @@ def _blocks(path: Path) -> Iterator[bytes]:
     checks.allocation("the log", path.stat().st_size, item_bytes=1)
     with path.open("rb") as file:
         # DuckDB reads gzip only as UTF-8, and loses blank lines, which messages must count.
-        stream = gzip.GzipFile(fileobj=file) if file.peek().startswith(b"\x1f\x8b") else file
+        stream = gzip.GzipFile(fileobj=file) if file.peek().startswith(_GZIP) else file
         yield from iter(partial(stream.read, 1 << 20), b"")
 
 
-def _file_table(db: Any, path: Path, expected: list[str], header: bool | None) -> Table:
+def _file_table(db: Any, path: Path, folder: Path, expected: list[str], header: Any) -> Table:
+    # DuckDB gets a copy, unless the file is plain and its path cannot pass for a pattern or a URL.
+    simple = path.is_file() and re.fullmatch(r"/[\w/. -]+", str(path))
+    if not simple or np.fromfile(path, "S2", 1).tobytes() == _GZIP:
+        with (folder / "copy").open("wb") as copy:
+            copy.writelines(_blocks(path))
+        path = folder / "copy"
     start = next(_blocks(path), b"")
     if start.startswith(b"PAR1"):
         file = db.read_parquet(str(path))
@@ -148,23 +153,24 @@ def _file_table(db: Any, path: Path, expected: list[str], header: bool | None) -
         file.select(", ".join(columns)).create_view("log")
         names = [name.strip() for name in file.columns]
         return Table(names, partial(_fetch, db), lambda row: f"row {row + 1:,}")
-    if start.startswith(b"\x28\xb5\x2f\xfd"):
+    if start.startswith(_ZSTANDARD):
         lines = _csv(db, path, 1, sep="\x01", quotechar="", compression="zstd")
-        path = path.with_name("lines")
+        path = folder / "lines"
         lines.write_csv(str(path), header=False, quotechar="", escapechar="")
     if not all(block.isascii() and b"\0" not in block for block in _blocks(path)):
         # With no text to weigh, the first encoding that fits wins. Short files mislead the weights.
         match = from_path(path, 1, 1, np.inf, _ENCODINGS, preemptive_behaviour=False).best()
         if match is None or "\0" in str(match):
             raise ValueError("the log is not CSV, TSV or Parquet in a known encoding")
-        path.write_text(str(match), "utf-8", newline="")
-    return _text_table(db, path, expected, header)
+        (path := folder / "text").write_text(str(match), "utf-8", newline="")
+    return _text_table(db, path, folder, expected, header)
 
 
 def _csv(db: Any, path: Path, width: int, quotechar: str = '"', **options: Any) -> Any:
     """The view `log`, as text. DuckDB's own guess at a dialect skips rows that do not fit it."""
     columns = {f"c{index}": "varchar" for index in range(width)}
-    options |= {"header": False, "quotechar": quotechar, "escapechar": quotechar}
+    options = {"header": False, "compression": "none"} | options
+    options |= {"quotechar": quotechar, "escapechar": quotechar}
     # With a text for null that no cell has, an empty cell too many is an error.
     rows = db.read_csv(str(path), auto_detect=False, columns=columns, na_values="\n", **options)
     return rows.create_view("log")
@@ -208,7 +214,7 @@ def _narrow(column: str, head: pd.Series, spelled: bool) -> tuple[str, list[str]
     return (f"(list_position(?, {column}) - 1)::tinyint", texts) if len(texts) < 100 else ("", [])
 
 
-def _text_table(db: Any, path: Path, expected: list[str], header: bool | None) -> Table:
+def _text_table(db: Any, path: Path, folder: Path, expected: list[str], header: Any) -> Table:
     expected = [name for names in expected for name in (names, *names.split(","))]
     samples = {mark: sample for mark in _SEPARATORS if (sample := _sample(path, mark))}
     if not samples:
@@ -238,7 +244,7 @@ def _text_table(db: Any, path: Path, expected: list[str], header: bool | None) -
                     return cells
         # A row may be blank, a second header or malformed.
         strict = any("\n" in cell for _, row in rows() for cell in row)  # A quote may be open.
-        with path.with_name("tidy").open("w", encoding="utf-8", newline="") as tidy:
+        with (folder / "tidy").open("w", encoding="utf-8", newline="") as tidy:
             writer = csv.writer(tidy, quoting=csv.QUOTE_ALL, lineterminator="\n")
             for line, row in rows(strict):
                 if len(row) != width:

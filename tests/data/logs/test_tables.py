@@ -113,6 +113,16 @@ def test_paths_and_names_are_taken_as_they_stand(tmp_path):
         read_log(tmp_path / "log?.csv")
 
 
+def test_the_users_file_is_left_as_it_was(tmp_path):
+    path, content = tmp_path / "not compressed.gz", "action\né\n \n".encode("utf-16")
+    path.write_bytes(content)
+    assert read_log(path).action_layout.labels == [["é"]]
+    assert path.read_bytes() == content
+    path.write_text("action\nup\n")
+    assert read_log(path).n_steps == 1
+    assert [*tmp_path.iterdir()] == [path]
+
+
 def test_parquet_keeps_its_types(path):
     duckdb.sql(
         "select 0.1::float as reward, (10::hugeint ** 19)::decimal(21) + n as episode,"

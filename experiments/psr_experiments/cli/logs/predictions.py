@@ -60,7 +60,8 @@ def write_csv(table: pd.DataFrame, stream: IO[bytes]) -> None:
         inert = np.array([_inert(str(cell)) for cell in distinct], object)
         table[name] = pd.Series(inert[codes], dtype=object)
     quoted = f", force_quote ({', '.join(texts)})" if texts else ""
-    with workspace() as (db, path):
+    with workspace() as (db, folder):
+        path = folder / "rows"
         db.register("predictions", table)
         literal = str(path).replace("'", "''")
         db.execute(f"copy predictions to '{literal}' (format csv, header false{quoted})")
