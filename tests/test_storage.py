@@ -75,6 +75,20 @@ def test_files_of_version_1_open_whole(saved_again, tmp_path):
     assert episodes.action_masks.shape == (315, 4)
 
 
+@pytest.mark.parametrize("name", ["side_by_side", "q_network", "log_episodes"])
+def test_any_file_opens_first_thing_in_a_process(name):
+    program = "import sys, psr_gym; print(type(psr_gym.load(sys.argv[1])).__name__)"
+    command = [sys.executable, "-c", program, STORED / f"{name}.psr"]
+    assert subprocess.check_output(command, text=True).strip() == type(stored(name)).__name__
+
+
+def test_a_file_has_the_lowest_version_that_can_hold_it(tmp_path):
+    for space, version in (spaces.Discrete(2), 1), (spaces.Box(0, 1, (), int), 2):
+        Episodes.from_arrays([[0, 1]], None, [[0]], observation_space=space).save(tmp_path / "file")
+        with zipfile.ZipFile(tmp_path / "file") as archive:
+            assert json.loads(archive.read("header.json"))["version"] == version
+
+
 @pytest.mark.parametrize(
     "space",
     [
