@@ -5,6 +5,8 @@ from typing import Any
 import numpy as np
 
 from psr_gym.data.actions import ActionLayout, best_allowed
+from psr_gym.data.collect.actors import Actor, CallingActor
+from psr_gym.data.collect.players import Player
 from psr_gym.data.spaces import Layout
 from psr_gym.storage import FilePath, Storable
 
@@ -21,7 +23,7 @@ class Agent(Storable):
     action_layout: ActionLayout
 
     def q_values(self, observation: np.ndarray) -> np.ndarray:
-        """The value of each action index, for an observation that is a flat row of numbers."""
+        """The value of each action index, for a flat row of numbers or for each of a batch."""
         raise NotImplementedError
 
     def act(self, observation: Any, action_mask: Any = None) -> Any:
@@ -37,9 +39,17 @@ class Agent(Storable):
             advice = f"the agent needs {seen.width} numbers; is the environment wrapped as it was?"
             raise ValueError(f"{error}; {advice}") from None
         masks = acted.masks_shown(seen, rows) if action_mask is None else acted.mask(action_mask)
-        values = np.asarray(self.q_values(rows[0]), float).reshape(1, acted.n)
-        masks = np.ones(acted.n, np.int8) if masks is None else masks.astype(np.int8)
-        return acted.value(best_allowed(values, masks.reshape(1, -1))[0])
+        values = np.asarray(self.q_values(rows), float)
+        best = values.argmax() if masks is None else best_allowed(values, masks.reshape(1, -1))[0]
+        return acted.value(best)
+
+    def actor(self, player: Player) -> Actor:
+        """How `collect` and `evaluate` run this agent."""
+        self._require_fitted()
+        seen, acted = self.observation_layout, self.action_layout
+        if seen.numbers_like(player.seen) and acted.numbers_like(player.acted):
+            return _Greedy(self, player)
+        return CallingActor(player, self)
 
     def save(self, path: FilePath) -> None:
         self._require_fitted()
@@ -48,3 +58,12 @@ class Agent(Storable):
     def _require_fitted(self) -> None:
         if not hasattr(self, "action_layout"):
             raise ValueError(f"this {type(self).__name__} has not been fitted; call fit first")
+
+
+class _Greedy(Actor):
+    def __init__(self, agent: Agent, player: Player) -> None:
+        self._agent, self._player = agent, player
+
+    def choose(self) -> np.ndarray:
+        values = np.asarray(self._agent.q_values(self._player.rows), float)
+        return best_allowed(values, self._player.masks)

@@ -18,7 +18,7 @@ class RandomAgent(Agent):
         self._rng = np.random.default_rng(seed)
 
     def q_values(self, observation: np.ndarray) -> np.ndarray:
-        return self._rng.random(self.action_layout.n)
+        return self._rng.random((*np.shape(observation)[:-1], self.action_layout.n))
 
     def to_record(self) -> Record:
         names = "observation_layout", "action_layout", "seed"

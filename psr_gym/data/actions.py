@@ -83,6 +83,8 @@ class ActionLayout(Layout):
         space's `sample` takes. Where its length fits both of the first two, `by_component` says
         which it is.
         """
+        if self._is_plain(masks, 2, by_component):
+            return masks.astype(np.int8, order="C")
         if not (isinstance(masks, np.ndarray) and masks.dtype != object):
             if all(map(_is_nested, masks)):
                 masks, by_component = [_end_to_end(mask) for mask in masks], True
@@ -101,10 +103,14 @@ class ActionLayout(Layout):
 
     def mask(self, mask: Any, by_component: bool = False) -> np.ndarray:
         """`masks` for one, which may be the very array that was given."""
-        per_action = type(mask) is np.ndarray and not (by_component and self.width > 1)
-        if per_action and mask.shape == (self.n,) and mask.dtype.char in "b?":
-            return mask
-        return self.masks([mask], by_component)[0]
+        return (
+            mask if self._is_plain(mask, 1, by_component) else self.masks([mask], by_component)[0]
+        )
+
+    def _is_plain(self, flags: Any, ndim: int, by_component: bool) -> bool:
+        """Whether these are int8 or boolean flags, one for each action."""
+        fits = type(flags) is np.ndarray and flags.ndim == ndim and flags.shape[-1] == self.n
+        return fits and flags.dtype.char in "b?" and not (by_component and self.width > 1)
 
     def masks_shown(self, seen: Layout, rows: np.ndarray) -> np.ndarray | None:
         """The masks that observations hold under the key "action_mask", if they have it."""

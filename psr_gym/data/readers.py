@@ -17,7 +17,7 @@ from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, Vecto
 from psr_gym.data.actions import ActionLayout
 from psr_gym.data.leaves import MASK_KEY
 from psr_gym.data.spaces import Layout
-from psr_gym.data.steps import RESET, Steps
+from psr_gym.data.steps import RESET, OneStep, Steps
 
 Layouts = tuple[Layout, ActionLayout]
 
@@ -59,9 +59,15 @@ class SingleReader(Reader):
 
     def __init__(self, env: gym.Env, layouts: Layouts | None = None) -> None:
         super().__init__(env, layouts)
-        self._steps, self.info = Steps.resets(self.rows, self.masks), dict[str, Any]()
+        self._steps, self.info = OneStep.blank(self.seen.width, self.acted.n), dict[str, Any]()
         self.rows, self.masks = self._steps.rows, self._steps.masks
         self._ask = _mask_method(env)
+
+    def __setstate__(self, state: dict) -> None:
+        """A copy of views is no longer views."""
+        vars(self).update(state, _steps=OneStep.blank(state["seen"].width, state["acted"].n))
+        self._steps.rows[:], self._steps.masks[:] = self.rows, self.masks
+        self.rows, self.masks = self._steps.rows, self._steps.masks
 
     def after_reset(self, observation: Any, info: dict) -> Steps:
         return self.after_step(RESET, observation, 0.0, False, False, info)
@@ -142,9 +148,11 @@ class VectorReader(Reader):
         if self.mode == AutoresetMode.NEXT_STEP:
             self.waiting = self.over
         elif self.mode == AutoresetMode.SAME_STEP and self.over.any():
-            rows, masks = self.rows.copy(), self.masks.copy()
+            rows = self.rows.copy()
             rows[self.over] = [self.seen.row(last)[0] for last in self.info["final_obs"][self.over]]
-            masks[self.over] = self._masks(rows, self.info.get("final_info", {}), None)[self.over]
+            masks, final_info = self._masks(rows, self.info.get("final_info", {}), None)
+            masks = np.where(self.over[:, None], masks, self.masks)
+            self.info = self.info | {"final_info": final_info}
             return steps._replace(rows=rows, masks=masks), resets.where(self.over)
         if not restarted.any():
             return steps, None
@@ -155,27 +163,29 @@ class VectorReader(Reader):
             listed, info = info, {}
             for copy, own in enumerate(listed):
                 info = self.env._add_info(info, own, copy)
-        self.rows, self.masks, self.info = rows, self._masks(rows, info, self._ask), info
-        if self.masked and MASK_KEY not in info:
-            self.info = info | {
-                MASK_KEY: self.masks.copy(),
-                f"_{MASK_KEY}": np.ones(len(rows), bool),
-            }
+        self.rows, (self.masks, self.info) = rows, self._masks(rows, info, self._ask)
         return self._resets._replace(rows=rows, masks=self.masks)
 
-    def _masks(self, rows: np.ndarray, info: dict, ask: Callable[[], Any] | None) -> np.ndarray:
+    def _masks(self, rows: np.ndarray, info: dict, ask: Callable | None) -> tuple[np.ndarray, dict]:
+        """The masks, and the info with them in it."""
         masks = np.ones_like(self.masks)
         if MASK_KEY in info:
-            given, stated = np.asarray(info[MASK_KEY]), info.get(f"_{MASK_KEY}", slice(None))
+            given = np.asarray(info[MASK_KEY])
+            stated = np.flatnonzero(info.get(f"_{MASK_KEY}", masks[:, 0]))
             if given.dtype == object:
-                stated = np.array([mask is not None for mask in given])
-            if len(given[stated]):
+                stated = np.flatnonzero([mask is not None for mask in given])
+            if len(stated) == len(masks):
+                masks, self.masked = self.acted.masks(given), True
+            elif len(stated):
                 masks[stated], self.masked = self.acted.masks(given[stated]), True
-        elif (shown := self.acted.masks_shown(self.seen, rows)) is not None:
-            masks, self.masked = shown, True
-        elif ask is not None:
-            masks, self.masked = self.acted.masks(ask(), by_component=True), True
-        return masks
+            return masks, info
+        shown = self.acted.masks_shown(self.seen, rows)
+        if shown is None and ask is not None:
+            shown = self.acted.masks(ask(), by_component=True)
+        if shown is None:
+            return masks, info
+        self.masked = True
+        return shown, info | {MASK_KEY: shown.copy(), f"_{MASK_KEY}": np.ones(len(rows), bool)}
 
 
 def scalar_reward(reward: Any) -> float:

@@ -89,8 +89,10 @@ class Layout(Storable):
         if any(len(numbers) != self.sizes[at] for at, numbers in self._numbers.items()):
             raise ValueError("a component needs a distinct label for each of its values")
         self.relabelled = any([*each] != [*each.values()] for each in self._numbers.values())
-        plain = isinstance(space, spaces.Discrete) and not self.relabelled
-        self._scalars = tuple(self._limits[:, 0].tolist()) if plain else (1, 0)
+        # The commonest values, a number or a flat array, have short cuts in `write`.
+        self._flat_shape = None if self.relabelled or self.leaves[0].path else (self.width,)
+        is_scalar = self._flat_shape and isinstance(space, spaces.Discrete)
+        self._scalars = tuple(self._limits[:, 0].tolist()) if is_scalar else (1, 0)
 
     @property
     def titles(self) -> list[str]:
@@ -128,24 +130,34 @@ class Layout(Storable):
             gaps: Whether None or NaN may stand for a missing reading.
             new_labels: Whether a label may be new. It is numbered after the known ones.
         """
-        if isinstance(value, INTEGERS) and self._scalars[0] <= int(value) <= self._scalars[1]:
+        if (
+            type(value) is np.ndarray
+            and value.shape == self._flat_shape
+            and value.dtype.kind in "biuf"
+        ):
+            rows[0] = value
+        elif isinstance(value, INTEGERS) and self._scalars[0] <= int(value) <= self._scalars[1]:
             rows[0, 0] = value
             return
-        for leaf in self.leaves:
-            try:
-                part = value
-                for key in leaf.path:
-                    part = None if part is None else part[key]
-                if part is not None and (self.relabelled or leaf.kind == "text"):
-                    part = self._numbered(leaf, part)
-                rows[0, leaf.columns] = part if part is None else _reshaped(part, leaf.size)
-            except (LookupError, TypeError, ValueError, OverflowError) as error:
-                raise self._misfit(leaf, value) from error
+        else:
+            for leaf in self.leaves:
+                self._write_leaf(leaf, value, rows)
         if _first_fault(rows, self._limits, gaps) >= 0:
             excused = [new_labels and known is not None for known in self.labels]
             if self.relabelled and not new_labels:
                 raise ValueError(f"the {self.role} {value!r:.60} is not among {self._expected}")
             self.check(np.where(excused, self.starts, rows), gaps)
+
+    def _write_leaf(self, leaf: Leaf, value: Any, rows: np.ndarray) -> None:
+        try:
+            part = value
+            for key in leaf.path:
+                part = None if part is None else part[key]
+            if part is not None and (self.relabelled or leaf.kind == "text"):
+                part = self._numbered(leaf, part)
+            rows[0, leaf.columns] = part if part is None else np.asarray(part).reshape(leaf.size)
+        except (LookupError, TypeError, ValueError, OverflowError) as error:
+            raise self._misfit(leaf, value) from error
 
     def rows_of(self, values: Any) -> np.ndarray:
         """Float rows from a batch as a vector environment gives it: a first axis on each leaf."""
@@ -157,8 +169,9 @@ class Layout(Storable):
                 parts.append(np.asarray(part, float).reshape(len(part), leaf.size))
             except (LookupError, TypeError, ValueError, OverflowError) as error:
                 raise self._misfit(leaf, values) from error
-        rows = np.concatenate(parts, axis=1)
-        self.check(rows)
+        rows = np.ascontiguousarray(np.concatenate(parts, axis=1))
+        if _first_fault(rows, self._limits, False) >= 0:
+            self.check(rows)
         return rows
 
     def _numbered(self, leaf: Leaf, part: Any) -> list:
@@ -245,6 +258,15 @@ class Layout(Storable):
         order = np.r_[tuple(theirs[leaf.path].columns for leaf in self.leaves)]
         return None if (np.diff(order) > 0).all() else order
 
+    def numbers_like(self, other: "Layout") -> bool:
+        """Whether rows of the other layout are rows of this one, just as they are."""
+        pairs = zip(self.leaves, other.leaves, strict=False)
+        alike = all(own.path == theirs.path and own.holds_the_same(theirs) for own, theirs in pairs)
+        relabelled = self.relabelled or other.relabelled
+        return (
+            alike and self.width == other.width and not (relabelled and self.labels != other.labels)
+        )
+
     def require_space(self, space: spaces.Space) -> None:
         """Refuse an environment's space unless its values are the ones that this layout means."""
         if self.relabelled:
@@ -277,10 +299,6 @@ def text_number(text: str) -> int:
     return int.from_bytes(digest) >> (64 - TEXT_BITS)
 
 
-def _reshaped(part: Any, size: int) -> Any:
-    return part if size == 1 and isinstance(part, int | float) else np.asarray(part).reshape(size)
-
-
 def _has_keys(space: Any) -> bool:
     nested = isinstance(space, spaces.Tuple) and any(map(_has_keys, space))
     return nested or isinstance(space, spaces.Dict)
@@ -293,11 +311,15 @@ def _component_names(leaf: Leaf) -> list[str]:
 
 @kernel
 def _first_fault(rows: np.ndarray, limits: np.ndarray, gaps: bool) -> int:
-    """The flat index of the first value that its component cannot take, or -1."""
+    """The flat index of a value that its component cannot take, in the first such row; or -1."""
     for row in range(len(rows)):
-        for column in range(rows.shape[1]):
+        fault = -1
+        for column in range(rows.shape[1]):  # Without branches, so that it vectorises.
             value, low, high = rows[row, column], limits[0, column], limits[1, column]
-            fits = low <= value <= high and (high == _LARGEST or value == np.floor(value))
-            if not (fits or (gaps and np.isnan(value))):
-                return row * rows.shape[1] + column
+            fits = (
+                (low <= value) & (value <= high) & ((high == _LARGEST) | (value == np.floor(value)))
+            )
+            fault = max(fault, -1 if fits | (gaps & np.isnan(value)) else column)
+        if fault >= 0:
+            return row * rows.shape[1] + fault
     return -1

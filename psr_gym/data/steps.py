@@ -1,6 +1,7 @@
 """Steps as numbers: what environments and episodes hand to trackers and recorders."""
 
-from typing import NamedTuple, Self
+from functools import cache
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -40,3 +41,34 @@ class Steps(NamedTuple):
     def where(self, chosen: np.ndarray) -> Self:
         """The entries that are flagged."""
         return self if chosen.all() else type(self)(*(part.compress(chosen, 0) for part in self))
+
+    def records(self) -> bytes:
+        """The entries end to end, each as a `record_type`."""
+        records = np.empty(len(self.rows), record_type(self.rows.shape[1], self.masks.shape[1]))
+        for name, part in self._asdict().items():
+            records[name] = part
+        return records.tobytes()
+
+
+class OneStep(Steps):
+    """One entry whose fields are views of a record, which makes `records` quick."""
+
+    @classmethod
+    def blank(cls, width: int, n_actions: int) -> Self:
+        record = np.zeros(1, record_type(width, n_actions))
+        step = cls(*(record[name] for name in cls._fields))
+        step.masks[:], vars(step)["records"] = 1, record.tobytes
+        return step
+
+
+@cache
+def record_type(width: int, n_actions: int, row_type: Any = float) -> np.dtype:
+    """The fields of an entry, in an order that aligns those that kernels read."""
+    seen = [("rewards", float), ("rows", row_type, (width,))]
+    small = [
+        ("copies", "i4"),
+        ("actions", "i4"),
+        ("terminated", bool),
+        ("masks", "i1", (n_actions,)),
+    ]
+    return np.dtype(seen + small)

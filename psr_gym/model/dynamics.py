@@ -51,17 +51,22 @@ class Dynamics:
         return readout
 
     @cached_property
-    def filter_steps(self) -> Callable[..., np.ndarray]:
-        """`filter_steps` for this model. A wrapper calls it at every step, where looking up the
-        arguments' types would take a third of the time."""
-        form = Filter.of(self.operators, self.codec.events[1:], self.start_states, *self._vectors)
-        examples = np.empty((1, self.rank)), *np.empty((3, 1), np.int32)
-        return partial(specialised(filter_steps, *form, *examples), *form)
+    def _filter(self) -> Filter:
+        return Filter.of(self.operators, self.codec.events[1:], self.start_states, *self._vectors)
+
+    @cached_property
+    def track_steps(self) -> Callable[..., None]:
+        """`filter_steps` for this model, with float32 results. A wrapper calls it at every step,
+        where looking up the arguments' types would take a third of the time."""
+        examples = np.empty((1, 1)), *np.empty((3, 1), np.int32), np.empty((1, 1), np.float32)
+        return partial(specialised(filter_steps, *self._filter, *examples), *self._filter)
 
     def advance(self, states: np.ndarray, inputs: np.ndarray, events: np.ndarray) -> np.ndarray:
         """One filter step for each row of `states`."""
-        numbers = np.array([np.arange(len(states)), inputs, events], np.int32)
-        return self.filter_steps(np.array(states, float, order="C"), *numbers)
+        states, copies = np.array(states, float, order="C"), np.arange(len(states), dtype=np.int32)
+        inputs, events = np.array(inputs, np.int32), np.array(events, np.int32)
+        filter_steps(*self._filter, states, copies, inputs, events, states)
+        return states
 
     def filter_chunks(self, sequences: Sequences) -> Iterator[tuple[slice, np.ndarray]]:
         """Runs of positions, each with the state at each of them."""
@@ -69,8 +74,10 @@ class Dynamics:
         state, copies = np.zeros((1, self.rank)), np.zeros(size, np.int32)
         for start in range(0, max(len(sequences.actions), 1), size):
             run = slice(start, start + size)
-            numbers = np.array([sequences.actions[run], sequences.outcomes[run]], np.int32)
-            yield run, self.filter_steps(state, copies, *numbers)
+            inputs, events = np.array([sequences.actions[run], sequences.outcomes[run]], np.int32)
+            states = np.empty((len(inputs), self.rank))
+            filter_steps(*self._filter, state, copies, inputs, events, states)
+            yield run, states
 
     def step_chunks(self, sequences: Sequences) -> Iterator[tuple[slice, np.ndarray, np.ndarray]]:
         """Runs of steps, each with the states before them and their inputs."""

@@ -98,8 +98,9 @@ def filter_steps(
     copies: np.ndarray,
     actions: np.ndarray,
     happened: np.ndarray,
-) -> np.ndarray:
-    """Row by row, move the state b of a copy to b M / (b M m). Returns each row's new state.
+    after: np.ndarray,
+) -> None:
+    """Row by row, move the state b of a copy to b M / (b M m). Each is also put in `after`.
 
     The first five arguments are a `Filter`. A row with a negative action is a reset, whose
     `happened` is an index into the start states, and may count from their end.
@@ -108,7 +109,7 @@ def filter_steps(
     dropped: the filter conditions the resting (average) state instead, or, failing that, rests.
     """
     rank = vectors.shape[1]
-    after, scratch = np.empty((len(actions), rank)), np.empty((3, rank))
+    scratch = np.empty((3, rank))
     state, term, total = scratch[0], scratch[1], scratch[2]
     for row in range(len(actions)):
         copy, action, event = np.uint64(copies[row]), int(actions[row]), happened[row]
@@ -136,11 +137,12 @@ def filter_steps(
             for column in range(rank):
                 value = total[column] * scale
                 valid &= (value >= vectors[_LEAST, column]) & (value <= vectors[_MOST, column])
-                after[row, column] = min(max(value, vectors[_LOW, column]), vectors[_HIGH, column])
+                total[column] = min(max(value, vectors[_LOW, column]), vectors[_HIGH, column])
             if valid:
                 break
             for column in range(rank):
-                state[column] = after[row, column] = vectors[_RESTING, column]
+                state[column] = total[column] = vectors[_RESTING, column]
         for column in range(rank):
-            states[copy, column] = after[row, column]
-    return after
+            states[copy, column] = total[column]
+        for column in range(rank):
+            after[row, column] = total[column]

@@ -161,8 +161,10 @@ class PSR(Parameters, Tracker):
         return np.zeros((n_copies, self.rank)), np.zeros(n_copies, np.int32)
 
     def update(self, memory: tuple[np.ndarray, np.ndarray], steps: Steps) -> np.ndarray:
-        encoded = self.codec.inputs(steps, memory[1]), self.codec.happenings(steps)
-        return self.dynamics.filter_steps(memory[0], steps.copies, *encoded).astype(np.float32)
+        codec, features = self.codec, np.empty((len(steps.copies), memory[0].shape[1]), np.float32)
+        inputs, events = codec.inputs(steps, memory[1]), codec.happenings(steps)
+        self.dynamics.track_steps(memory[0], steps.copies, inputs, events, features)
+        return features
 
     def to_record(self) -> Record:
         record = {field.name: getattr(self, field.name) for field in fields(self)}

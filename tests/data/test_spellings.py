@@ -176,5 +176,7 @@ def test_renamed_labels_give_the_same_answers_under_their_new_names(seed, seen, 
         drawn = model.sample(20, lambda *_, move=moves[2]: move, seed=0)[0]
         assert {*drawn.actions} == {moves[2]} and {*drawn.observations[1:]} <= {*observations}
         predicted = model.predict_proba(episodes)[:, columns].ravel()
-        answers.append([*predicted, model.probability(test), moves.index(best)])
+        answers.append(
+            [*predicted, model.probability(test, model.resting_state), moves.index(best)]
+        )
     np.testing.assert_allclose(*answers, atol=1e-6)

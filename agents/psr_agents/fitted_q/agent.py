@@ -84,13 +84,13 @@ class FittedQ(Agent, BaseEstimator):
 
     def q_values(self, observation: np.ndarray) -> np.ndarray:
         """An action that the agent does not consider is worth minus infinity."""
-        rows = np.reshape(observation, (1, -1))
-        known = self.forest_.predict(rows)[0]
+        rows = np.atleast_2d(observation)
+        known = self.forest_.predict(rows)
         if self.support_ is not None:
-            known[~tried(self.support_, rows)[0]] = -np.inf
-        values = np.full(self.action_layout.n, -np.inf)
-        values[self.actions_] = known
-        return values
+            known[~tried(self.support_, rows)] = -np.inf
+        values = np.full((len(rows), self.action_layout.n), -np.inf)
+        values[:, self.actions_] = known
+        return values if np.ndim(observation) == 2 else values[0]
 
     def _check_parameters(self) -> None:
         checks.whole_number("n_iterations", self.n_iterations, high=MAX_ITERATIONS)

@@ -62,7 +62,9 @@ class PointBased(Agent):
         return self
 
     def q_values(self, observation: np.ndarray) -> np.ndarray:
-        return _best_products(self.vectors_, observation.astype(np.float32, copy=False))
+        if observation.ndim == 1:
+            return self.q_values(observation[None])[0]
+        return _best_products(self.vectors_, np.ascontiguousarray(observation, float))
 
     def _set(
         self, observation_layout: Layout, action_layout: ActionLayout, vectors: np.ndarray
@@ -128,13 +130,15 @@ def _points(
 
 
 @kernel
-def _best_products(vectors: np.ndarray, state: np.ndarray) -> np.ndarray:
-    best, products = np.empty(len(vectors)), np.empty(vectors.shape[2], np.float32)
-    for action in range(len(vectors)):
-        products[:] = 0
-        for entry in range(len(state)):
-            if abs(state[entry]) > 1e-7:
-                for vector in range(len(products)):
-                    products[vector] += state[entry] * vectors[action, entry, vector]
-        best[action] = products.max()
+def _best_products(vectors: np.ndarray, states: np.ndarray) -> np.ndarray:
+    best, products = np.empty((len(states), len(vectors))), np.empty(vectors.shape[2], np.float32)
+    for row in range(len(states)):
+        for action in range(len(vectors)):
+            products[:] = 0
+            for entry in range(states.shape[1]):
+                share = np.float32(states[row, entry])
+                if abs(share) > 1e-7:
+                    for vector in range(len(products)):
+                        products[vector] += share * vectors[action, entry, vector]
+            best[row, action] = products.max()
     return best

@@ -26,10 +26,12 @@ class RandomActor(Actor):
     """Uniform over the allowed actions; over all, if none is allowed."""
 
     def __init__(self, player: Player, rng: np.random.Generator) -> None:
-        self._player, self._rng = player, rng
+        self._player, self._rng, self._uniforms = player, rng, list[np.ndarray]()
 
     def choose(self) -> np.ndarray:
-        return draw_allowed(self._rng.random(self._player.n_copies), self._player.masks)
+        if not self._uniforms:  # Drawing one step's at a time would cost as much as the step.
+            self._uniforms = list(self._rng.random((64, self._player.n_copies))[::-1])
+        return draw_allowed(self._uniforms.pop(), self._player.masks)
 
 
 class CallingActor(Actor):
@@ -63,5 +65,8 @@ class CallingActor(Actor):
 
 
 def actor_of(policy: Any, player: Player, rng: np.random.Generator) -> Actor:
-    """The actor of a `policy` argument, as `collect` describes it."""
-    return RandomActor(player, rng) if policy is None else CallingActor(player, policy)
+    """The actor of a `policy` argument, as `collect` describes it. One that can act on all
+    copies at once has a method `actor(player)`."""
+    if policy is None:
+        return RandomActor(player, rng)
+    return policy.actor(player) if hasattr(policy, "actor") else CallingActor(player, policy)

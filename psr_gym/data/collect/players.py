@@ -56,7 +56,7 @@ class SinglePlayer(Player, SingleReader):
         return self._reset(None) if self._is_over else ()
 
     def step(self, actions: Any) -> Sequence[Steps]:
-        action = actions[0]
+        action = int(actions[0])
         self._observation, reward, ended, cut, info = self.env.step(self.acted.value(action))
         steps = self.after_step(action, self._observation, reward, ended, cut, info)
         self.n_steps += 1

@@ -6,7 +6,9 @@ from gymnasium.spaces import MultiBinary
 from psr_gym.data.episodes import Episodes
 from psr_gym.data.readers import Reader
 from psr_gym.data.spaces import Layout
-from psr_gym.data.steps import RESET, Steps
+from psr_gym.data.steps import RESET, Steps, record_type
+
+_FRESH_BYTES = 1 << 20
 
 
 class Recorder:
@@ -18,48 +20,54 @@ class Recorder:
 
     def __init__(self, reader: Reader, observations: bool = True) -> None:
         self._reader, self._observations = reader, observations
-        self._tapes = [bytearray() for _ in Steps._fields]
-        is_narrow = reader.seen.dtype.itemsize < 8 and not reader.gaps
-        self._narrow_type = reader.seen.dtype if is_narrow else None
+        sizes = reader.seen.width, reader.acted.n
+        self._fresh_type = record_type(*sizes)
+        narrow = record_type(*sizes, float if reader.gaps else reader.seen.dtype)
+        dropped = () if observations else ("rows", "masks")
+        self._type = np.dtype([field for field in narrow.descr if field[0] not in dropped])
+        self._fresh, self._tape = bytearray(), bytearray()
 
     def add(self, steps: Steps) -> None:
-        copies, actions, rewards, terminated, rows, masks = self._tapes
-        copies += steps.copies.tobytes()
-        actions += steps.actions.tobytes()
-        rewards += steps.rewards.tobytes()
-        terminated += steps.terminated.tobytes()
-        if self._observations:
-            narrow = self._narrow_type
-            rows += (steps.rows if narrow is None else steps.rows.astype(narrow)).tobytes()
-            masks += steps.masks.tobytes()
+        self._fresh += steps.records()
+        if len(self._fresh) > _FRESH_BYTES:
+            self._entries()
+
+    def _entries(self) -> np.ndarray:
+        """All that came, after the latest have been narrowed to what is kept of them."""
+        fresh = np.frombuffer(self._fresh, self._fresh_type)[list(self._type.names or ())]
+        self._tape += fresh.astype(self._type).tobytes()
+        self._fresh = bytearray()
+        return np.frombuffer(self._tape, self._type)
 
     def episodes(self, most_steps: int | None = None) -> Episodes:
         """The first steps that came, as episodes that stand copy by copy."""
-        reader, types = self._reader, (np.int32, np.int32, float, bool, self._narrow_type, np.int8)
-        copies, actions, rewards, terminated, rows, masks = map(np.frombuffer, self._tapes, types)
-        last = np.flatnonzero(actions != RESET)[:most_steps].max(initial=-1)
-        positions = np.argsort(copies[: last + 1], kind="stable")
-        is_reset = actions[positions] == RESET
-        kept = ~(is_reset & np.append(is_reset[1:], True))  # A reset counts if a step follows.
-        positions, is_reset = positions[kept], is_reset[kept]
+        reader, entries = self._reader, self._entries()
+        positions = _in_episodes(entries, most_steps)
+        is_reset = entries["actions"][positions] == RESET
         steps = positions[~is_reset]
         lengths = np.diff(np.flatnonzero(is_reset), append=len(positions)) - 1
-        ends = terminated[steps[np.cumsum(lengths) - 1]]
-        taken = actions[steps], rewards[steps], lengths, ends
+        ends = entries["terminated"][steps[np.cumsum(lengths) - 1]]
+        taken = entries["actions"][steps], entries["rewards"][steps], lengths, ends
         if not self._observations:
-            return Episodes(
-                Layout(MultiBinary(1)), reader.acted, np.zeros((len(positions), 1), bool), *taken
-            )
-        rows, missing = rows.reshape(-1, reader.seen.width)[positions], None
+            blank = np.zeros((len(positions), 1), np.int8)
+            return Episodes(Layout(MultiBinary(1)), reader.acted, blank, *taken)
+        rows, missing = entries["rows"][positions], None
         if reader.gaps and np.isnan(rows).any():
             missing = np.isnan(rows).any(axis=1)
             rows[missing] = reader.seen.starts
-        allowed = masks.reshape(-1, reader.acted.n)[positions] if reader.masked else None
-        return Episodes(reader.seen, reader.acted, rows, *taken, allowed, missing)
+        masks = entries["masks"][positions] if reader.masked else None
+        return Episodes(reader.seen, reader.acted, rows, *taken, masks, missing)
 
     def episode_copies(self) -> np.ndarray:
         """The copy that played each of the `episodes`."""
-        copies, actions = (np.frombuffer(tape, np.int32) for tape in self._tapes[:2])
-        order = np.argsort(copies, kind="stable")
-        is_reset = actions[order] == RESET
-        return copies[order[:-1][is_reset[:-1] & ~is_reset[1:]]]
+        entries = self._entries()
+        positions = _in_episodes(entries, None)
+        return entries["copies"][positions[entries["actions"][positions] == RESET]]
+
+
+def _in_episodes(entries: np.ndarray, most_steps: int | None) -> np.ndarray:
+    """The entries up to a step, copy by copy, without the resets that no step follows."""
+    last = np.flatnonzero(entries["actions"] != RESET)[:most_steps].max(initial=-1)
+    positions = np.argsort(entries["copies"][: last + 1], kind="stable")
+    is_reset = entries["actions"][positions] == RESET
+    return positions[~(is_reset & np.append(is_reset[1:], True))]

@@ -27,6 +27,9 @@ OPENING_FIELDS = slice(SYMBOL_FIELD, None, MASK_FIELD)
 UNKNOWN = -2
 """A field that was not recorded, and may have been anything. A new one is `UNSEEN`."""
 
+_CACHE_BYTES = 16 << 20
+_CACHE_ENTRY_BYTES = 400
+
 
 class Codec(Storable):
     """Numbers what a model conditions on (*inputs*) and what it predicts (*outcomes*).
@@ -73,6 +76,7 @@ class Codec(Storable):
             checks.frozen(name, np.zeros(shape) if table is None else table, float, *shape)
             for name, table in (("counts", counts), ("rewards", rewards))
         )
+        self._cache: dict[bytes, np.ndarray] = {}
         self._with_masks = bool(signals.action_mask and len(masks) > 1)
 
     def _checked(self) -> Self:
@@ -177,7 +181,19 @@ class Codec(Storable):
         return _fields(*tables, self.signals.termination, self._with_masks, *seen)
 
     def happenings(self, steps: Steps) -> np.ndarray:
-        """The number of each step among the `events`, and of each reset among the `starts`."""
+        """The number of each step among the `events`, and of each reset among the `starts`.
+
+        Those of single steps are remembered, because a wrapper asks at every step.
+        """
+        if len(steps.actions) != 1:
+            return self._happenings(steps)
+        if (found := self._cache.get(key := steps.records())) is None:
+            found = self._happenings(steps)
+            if len(self._cache) * (_CACHE_ENTRY_BYTES + len(key)) < _CACHE_BYTES:
+                self._cache[key] = found
+        return found
+
+    def _happenings(self, steps: Steps) -> np.ndarray:
         tables = self.events[0].slots, self.starts.slots, self.n_outcomes, len(self.alphabet)
         return _happenings(*tables, self.signals.reset, steps.actions, self.fields(steps))
 
@@ -193,6 +209,9 @@ class Codec(Storable):
     @classmethod
     def from_record(cls, record: Record) -> Self:
         return cls(Signals(**record.pop("signals")), **record)._checked()
+
+    def __getstate__(self) -> Record:
+        return vars(self) | {"_cache": {}}
 
 
 @kernel
