@@ -41,7 +41,7 @@ class Agent(Storable):
         masks = acted.masks_shown(seen, rows) if action_mask is None else acted.mask(action_mask)
         values = np.asarray(self.q_values(rows), float)
         best = values.argmax() if masks is None else best_allowed(values, masks.reshape(1, -1))[0]
-        return acted.value(best)
+        return acted.value(int(best))
 
     def actor(self, player: Player) -> Actor:
         """How `collect` and `evaluate` run this agent."""

@@ -37,10 +37,12 @@ class Reader:
     Attributes:
         rows, masks: The observation and the action mask that each copy acts on next.
         masked: Whether the environment has given any mask.
+        info: The latest info as a dictionary, with masks under "action_mask" wherever they were.
         gaps: Whether an observation may be None, for missing.
     """
 
     gaps = False
+    info: dict[str, Any]
 
     def __init__(self, env: Any, layouts: Layouts | None = None) -> None:
         seen, acted = spaces_of(env)
@@ -51,11 +53,7 @@ class Reader:
 
 
 class SingleReader(Reader):
-    """Each call overwrites the `Steps` that the previous one returned.
-
-    Attributes:
-        info: The latest info, with the mask under "action_mask" wherever it came from.
-    """
+    """Each call overwrites the `Steps` that the previous one returned."""
 
     def __init__(self, env: gym.Env, layouts: Layouts | None = None) -> None:
         super().__init__(env, layouts)
@@ -108,7 +106,6 @@ class VectorReader(Reader):
     """Tells steps from resets, in every autoreset mode.
 
     Attributes:
-        info: The latest info as a dictionary, with the masks under "action_mask".
         over: The copies whose episode the latest step ended.
         waiting: The copies whose next `step` is a reset.
     """
