@@ -189,11 +189,13 @@ class LatentCounts:
             _normalised(array.astype(float), axis)
             for array, axis in zip(self.parameters[:3], (2, 1, 1), strict=True)
         )
+        opened = np.average(starts[self.codec.resets[:, 2]], 0, self.codec.reset_counts)
         return PSR(
             self.codec,
             Operators.factored(transitions, emissions[:, self._can_emit], *self.blocks.T),
             normalizer=np.ones(self.n_states),
-            initial_state=starts[UNKNOWN_OPENING],
+            # Episodes begin as those seen did; the small rest lets the filter recover if not.
+            initial_state=0.99 * opened + 0.01 * starts[UNKNOWN_OPENING],
             opening_states=starts[:UNKNOWN_OPENING],
             resting_state=starts[MIDWAY],
             state_bounds=np.array([np.zeros(self.n_states), np.ones(self.n_states)]),
