@@ -16,7 +16,7 @@ from psr_gym.learning.base import Learner, smoothed_scores
 from psr_gym.learning.latent import starts
 from psr_gym.learning.latent.counts import LatentCounts, Prior
 from psr_gym.learning.latent.expectation import Corpus
-from psr_gym.learning.latent.likelihood import LikelihoodLearner, is_blocked
+from psr_gym.learning.latent.likelihood import LikelihoodLearner, chain_is_affordable, is_blocked
 from psr_gym.learning.spectral.denoised import DenoisedLearner
 from psr_gym.learning.spectral.standard import SpectralLearner
 from psr_gym.model.psr import PSR
@@ -24,7 +24,7 @@ from psr_gym.model.psr import PSR
 _JUDGED_STEPS = 50_000
 _COMPARED_STEPS = 250_000
 _SETBACK = 0.01
-_N_BASELINES = 2
+_CHAIN = "first-order chain"
 _STANDARD_ERRORS = 3
 _PRIORS = [Prior(strength) for strength in (1, 3, 10, 30, 100)]
 
@@ -64,7 +64,7 @@ class AutoLearner(Learner):
         for rival in range(1, len(names)):
             # Each learner chose among many models on this data, which flatters it. So after the
             # baselines, a model must win clearly.
-            margin = _STANDARD_ERRORS if rival >= _N_BASELINES else 0
+            margin = 0 if names[rival] == _CHAIN else _STANDARD_ERRORS
             gain = scores[rival] - scores[best]
             if gain.mean() > margin * gain.std() / np.sqrt(len(gain)):
                 best = rival
@@ -84,9 +84,11 @@ class AutoLearner(Learner):
         self, training: Sequences, held_out: Sequences, codec: Codec
     ) -> Iterator[Finalist]:
         likelihood = LikelihoodLearner(effort=self.effort, random_state=self.random_state)
-        chain = partial(starts.chain, codec=codec, blocked=is_blocked(codec))
-        frequencies, judge = partial(starts.frequencies, codec=codec), Corpus(held_out)
-        for name, count in ("frequencies", frequencies), ("first-order chain", chain):
+        baselines = {"frequencies": partial(starts.frequencies, codec=codec)}
+        if chain_is_affordable(codec):
+            baselines[_CHAIN] = partial(starts.chain, codec=codec, blocked=is_blocked(codec))
+        judge = Corpus(held_out)
+        for name, count in baselines.items():
             best = max(map(count(training).with_prior, _PRIORS), key=judge.score)
             yield name, best.model(), partial(_recount, count, best.prior)
         counts = likelihood.select(training, held_out, codec)

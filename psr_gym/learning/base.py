@@ -17,6 +17,8 @@ from psr_gym.data.symbols.signals import Signals
 from psr_gym.model.psr import PSR
 from psr_gym.workers import one_blas_thread
 
+_ENTRIES_PER_STEP, _FEWEST_ENTRIES, _MOST_ENTRIES = 200, 16_000_000, 200_000_000
+
 
 class Learner(BaseEstimator):
     """A scikit-learn estimator whose `fit` sets `model_`.
@@ -52,6 +54,11 @@ class Learner(BaseEstimator):
 
 def _score(model: PSR, episodes: Episodes) -> tuple[float, int]:
     return model.score(episodes), episodes.observed[episodes.step_positions + 1].sum()
+
+
+def affordable_entries(codec: Codec) -> int:
+    """How many numbers a learner's tables may hold. More could not be estimated from the data."""
+    return int(np.clip(_ENTRIES_PER_STEP * codec.counts.sum(), _FEWEST_ENTRIES, _MOST_ENTRIES))
 
 
 def best_smoothing(model: PSR, held_out: Sequences) -> tuple[float, float]:

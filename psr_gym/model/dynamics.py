@@ -91,9 +91,12 @@ class Dynamics:
     def predict_outcomes(self, states: np.ndarray, inputs: np.ndarray) -> np.ndarray:
         """For each state and input, the probability of each outcome, and last of a new one."""
         predicted = np.zeros((len(states), self.codec.n_outcomes + 1))
-        for action in np.flatnonzero(np.bincount(inputs)):
-            chosen = np.flatnonzero(inputs == action)
-            predicted[chosen, :-1] = states[chosen] @ self.readout[action]
+        if self.operators.sparse:
+            predicted[:, :-1] = self.operators.products(states, inputs, self._vectors[0])
+        else:
+            for action in np.flatnonzero(np.bincount(inputs)):
+                chosen = np.flatnonzero(inputs == action)
+                predicted[chosen, :-1] = states[chosen] @ self.readout[action]
         np.maximum(predicted, 0.0, out=predicted)
         totals = predicted.sum(axis=1, keepdims=True)
         weights = np.where(totals > 1e-12, 1 - self._smoothing, 0.0)
@@ -102,10 +105,15 @@ class Dynamics:
         predicted += (1 - weights) * self.columns.frequencies
         return predicted
 
+    def normalised(self, states: np.ndarray) -> np.ndarray:
+        """Scaled as a filter step leaves them. A spectral model's start states are a little off."""
+        totals = states @ self._vectors[0]
+        return states / np.where(totals > 0.1, totals, 1)[:, None]
+
     def predict_rewards(self, states: np.ndarray, inputs: np.ndarray) -> np.ndarray:
         """The expected reward of each state and input."""
         if self.reward_vectors is not None:
-            return np.vecdot(states, self.reward_vectors[inputs])
+            return np.vecdot(self.normalised(states), self.reward_vectors[inputs])
         predicted = self.predict_outcomes(states, inputs)[:, :-1]
         return np.vecdot(predicted, self.codec.rewards[inputs]) / predicted.sum(axis=1)
 

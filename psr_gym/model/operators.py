@@ -7,6 +7,10 @@ import numpy as np
 from psr_gym import checks
 from psr_gym.jit import kernel
 
+_BLAS_SPEEDUP = 10
+_SMALL_TABLE = 1 << 22
+_NEGLIGIBLE = 1e-15
+
 
 class Operators(NamedTuple):
     """One rank x rank matrix for each action a and outcome o, which multiplies a row state.
@@ -38,8 +42,8 @@ class Operators(NamedTuple):
         cls, transitions: np.ndarray, emissions: np.ndarray, first: np.ndarray, stop: np.ndarray
     ) -> Self:
         """From (actions, rank, rank) transitions and the emissions of each outcome's block of
-        states, end to end in a row per action."""
-        table = np.repeat(np.arange(len(transitions))[:, None], len(first), axis=1)
+        states, end to end in a row per action. A single matrix of transitions serves all."""
+        table = np.repeat(np.arange(len(emissions))[:, None] % len(transitions), len(first), axis=1)
         return cls(
             transitions, table, first, stop, emissions, np.cumsum(stop - first) - stop + first
         )
@@ -47,6 +51,12 @@ class Operators(NamedTuple):
     @property
     def rank(self) -> int:
         return self.matrices.shape[-1]
+
+    @property
+    def sparse(self) -> bool:
+        """Whether the table of `times` is large, and blocks so narrow that `products` is faster."""
+        large = self.table.size * self.rank > _SMALL_TABLE
+        return large and bool(_BLAS_SPEEDUP * (self.stop - self.first).mean() ** 2 < self.rank)
 
     def checked(self, n_actions: int, n_outcomes: int) -> Self:
         """Read-only, with the types that the kernels are compiled for, and indices in range."""
@@ -86,31 +96,33 @@ class Operators(NamedTuple):
         """(actions, rank, outcomes): every operator times a column vector."""
         shape = (len(self.table), self.rank, self.table.shape[1])
         checks.allocation("the model's table of predictions", *shape)
-        products = np.empty(shape)
-        _times(*self, checks.frozen("the vector", vector, float, self.rank), products)
+        products, corners = np.empty(shape), np.eye(self.rank)
+        for action in range(len(products)):
+            products[action] = self.products(corners, np.full(self.rank, action), vector)
         return products
+
+    def products(self, states: np.ndarray, actions: np.ndarray, vector: np.ndarray) -> np.ndarray:
+        """(states, outcomes): each state times its action's operators, times a column vector.
+
+        Its cost follows the states' nonzero entries, which are few where outcomes have blocks.
+        """
+        vector = checks.frozen("the vector", vector, float, self.rank)
+        return _products(self, np.array(states, float, order="C"), actions.astype(int), vector)
 
 
 @kernel
-def _times(
-    matrices: np.ndarray,
-    table: np.ndarray,
-    first: np.ndarray,
-    stop: np.ndarray,
-    weights: np.ndarray,
-    offsets: np.ndarray,
-    vector: np.ndarray,
-    products: np.ndarray,
-) -> None:
-    scaled = np.empty(len(vector))
-    for action in range(table.shape[0]):
-        for outcome in range(table.shape[1]):
-            matrix, start = table[action, outcome], np.uint64(first[outcome])
-            width, offset = np.uint64(stop[outcome] - first[outcome]), np.uint64(offsets[outcome])
-            for column in range(width):
-                scaled[column] = weights[action, offset + column] * vector[start + column]
-            for row in range(len(vector)):
-                total = 0.0
-                for column in range(width):
-                    total += matrices[matrix, row, start + column] * scaled[column]
-                products[action, row, outcome] = total
+def _products(
+    operators: Operators, states: np.ndarray, actions: np.ndarray, vector: np.ndarray
+) -> np.ndarray:
+    matrices, table, first, stop, weights, offsets = operators
+    products = np.zeros((len(states), table.shape[1]))
+    for row, action in enumerate(actions):
+        for source in np.flatnonzero(np.abs(states[row]) > _NEGLIGIBLE):
+            for outcome in range(table.shape[1]):
+                matrix, start = table[action, outcome], np.uint64(first[outcome])
+                offset, total = np.uint64(offsets[outcome]), 0.0
+                for column in range(np.uint64(stop[outcome]) - start):
+                    scale = weights[action, offset + column] * vector[start + column]
+                    total += matrices[matrix, source, start + column] * scale
+                products[row, outcome] += states[row, source] * total
+    return products

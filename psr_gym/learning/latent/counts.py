@@ -1,5 +1,6 @@
 """Expected counts over latent states, and the smoothed parameters that they imply."""
 
+import math
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple, Self
@@ -9,6 +10,7 @@ import numpy as np
 from psr_gym import checks
 from psr_gym.data.symbols.codec import OPENING_FIELDS, Codec
 from psr_gym.data.symbols.sequences import MIDWAY, UNKNOWN_OPENING
+from psr_gym.learning.base import affordable_entries
 from psr_gym.learning.latent.forward_backward import Parameters
 from psr_gym.model.operators import Operators
 from psr_gym.model.psr import PSR
@@ -39,24 +41,28 @@ class LatentCounts:
 
     Attributes:
         transitions, emissions, starts: As in `Parameters`.
-        symbols: For each state, in rising order, the one observation symbol that it emits.
+        groups: For each state, in rising order, the group of observation symbols that it emits.
             None if every state may emit every symbol.
+        symbol_groups: The group of each symbol.
     """
 
     codec: Codec
     transitions: np.ndarray
     emissions: np.ndarray
     starts: np.ndarray
-    symbols: np.ndarray | None
+    groups: np.ndarray | None
+    symbol_groups: np.ndarray
     prior: Prior = Prior()  # noqa: RUF009
 
     @classmethod
-    def zeros(cls, codec: Codec, n_states: int, symbols: np.ndarray | None) -> Self:
-        checks.allocation("the model", codec.n_inputs, n_states + codec.n_outcomes, n_states)
-        transitions = np.zeros((codec.n_inputs, n_states, n_states), np.float32)
-        emissions = np.zeros((codec.n_inputs, codec.n_outcomes, n_states), np.float32)
+    def zeros(cls, codec: Codec, n_states: int, n_inputs: int | None = None) -> Self:
+        """With no groups. A model of one input ignores the actions."""
+        n_inputs = n_inputs or codec.n_inputs
+        checks.allocation("the model", n_inputs, n_states + codec.n_outcomes, n_states)
+        transitions = np.zeros((n_inputs, n_states, n_states), np.float32)
+        emissions = np.zeros((n_inputs, codec.n_outcomes, n_states), np.float32)
         starts = np.zeros((len(codec.openings) + 2, n_states), np.float32)
-        return cls(codec, transitions, emissions, starts, symbols)
+        return cls(codec, transitions, emissions, starts, None, np.arange(len(codec.alphabet)))
 
     @property
     def n_states(self) -> int:
@@ -69,9 +75,9 @@ class LatentCounts:
 
     @cached_property
     def blocks(self) -> np.ndarray:
-        if self.symbols is None:
+        if self.groups is None:
             return np.tile([0, self.n_states], (self.codec.n_outcomes, 1))
-        return self.symbols.searchsorted(self.codec.symbols[:, None] + [0, 1])
+        return self.groups.searchsorted(self.symbol_groups[self.codec.symbols, None] + [0, 1])
 
     @property
     def _can_emit(self) -> np.ndarray:
@@ -127,8 +133,8 @@ class LatentCounts:
         codec = self.codec
         if not codec.signals.reset:
             return np.ones((1, self.n_states), np.float32)
-        if self.symbols is not None:
-            return (codec.openings.rows[:, :1] == self.symbols) + _FLOOR**2
+        if self.groups is not None:
+            return (self.symbol_groups[codec.openings.rows[:, :1]] == self.groups) + _FLOOR**2
         resemblance = np.full((len(codec.openings), self.n_states), _FLOOR)
         np.add.at(
             resemblance, codec.openings.index(codec.outcomes.rows[:, OPENING_FIELDS]), emissions
@@ -152,7 +158,7 @@ class LatentCounts:
             transitions=tilted(self.transitions[:, parents]) * (stickiness * share[:, None]),
             emissions=tilted(self.emissions),
             starts=tilted(self.starts),
-            symbols=None if self.symbols is None else self.symbols[parents],
+            groups=None if self.groups is None else self.groups[parents],
         )
 
     def merge(self, into: np.ndarray) -> Self:
@@ -168,7 +174,7 @@ class LatentCounts:
             transitions=summed(summed(self.transitions, 1)),
             emissions=summed(self.emissions),
             starts=summed(self.starts),
-            symbols=None if self.symbols is None else self.symbols[kept],
+            groups=None if self.groups is None else self.groups[kept],
         )
 
     def plus(self, other: Self, scale: float = 1.0) -> Self:
@@ -190,9 +196,10 @@ class LatentCounts:
             for array, axis in zip(self.parameters[:3], (2, 1, 1), strict=True)
         )
         opened = np.average(starts[self.codec.resets[:, 2]], 0, self.codec.reset_counts)
+        weights = emissions[:, self._can_emit].repeat(self.codec.n_inputs // len(emissions), axis=0)
         return PSR(
             self.codec,
-            Operators.factored(transitions, emissions[:, self._can_emit], *self.blocks.T),
+            Operators.factored(transitions, weights, *self.blocks.T),
             normalizer=np.ones(self.n_states),
             # Episodes begin as those seen did; the small rest lets the filter recover if not.
             initial_state=0.99 * opened + 0.01 * starts[UNKNOWN_OPENING],
@@ -200,6 +207,13 @@ class LatentCounts:
             resting_state=starts[MIDWAY],
             state_bounds=np.array([np.zeros(self.n_states), np.ones(self.n_states)]),
         )
+
+
+def affordable_states(codec: Codec, n_inputs: int) -> int:
+    """The most states whose transitions, emissions and starts are affordable together."""
+    per_state = codec.n_outcomes + len(codec.openings) / n_inputs
+    root = math.sqrt(per_state**2 + 4 * affordable_entries(codec) / n_inputs)
+    return max(1, int((root - per_state) / 2))
 
 
 def _normalised(weights: np.ndarray, axis: int) -> np.ndarray:

@@ -16,7 +16,7 @@ class Parameters(NamedTuple):
     """The probabilities of an input-output HMM, or their expected counts, in float32.
 
     Attributes:
-        transitions: (actions, states, states).
+        transitions: (actions, states, states). If there is one, all actions share it.
         emissions: (actions, outcomes, states), for the state that the action reached.
         starts: (openings + 2, states), indexed like `PSR.start_states`.
         blocks: (outcomes, 2), the range of states that can emit each outcome.
@@ -72,7 +72,8 @@ def _forward(
     total, log_likelihood, product = np.float32(1.0), 0.0, 1.0
     for at in range(len(actions)):
         if at > 0:
-            action, outcome = np.uint64(actions[at]), np.uint64(outcomes[at])
+            action = np.uint64(min(actions[at], len(transitions) - 1))
+            outcome = np.uint64(outcomes[at])
             first, stop = np.uint64(blocks[outcome, 0]), np.uint64(blocks[outcome, 1])
             for target in range(first, stop):
                 joint[target] = _ZERO
@@ -119,7 +120,7 @@ def _backward(
     future, pull = np.ones(n_states, np.float32), np.zeros(n_states, np.float32)
     targets = np.empty(n_states, np.uint32)
     for at in range(len(actions) - 1, 0, -1):
-        action, outcome = np.uint64(actions[at]), np.uint64(outcomes[at])
+        action, outcome = np.uint64(min(actions[at], len(transitions) - 1)), np.uint64(outcomes[at])
         first, stop = np.uint64(blocks[outcome, 0]), np.uint64(blocks[outcome, 1])
         n_targets = np.uint64(0)
         for entry in range(offsets[at], offsets[at + 1]):
@@ -214,7 +215,8 @@ def merge_losses(
         _forward(parameters, actions[start:end], outcomes[start:end], beliefs)
         future[:] = 1.0
         for at in range(end - 1, start, -1):
-            action, outcome = np.uint64(actions[at]), np.uint64(outcomes[at])
+            action = np.uint64(min(actions[at], len(transitions) - 1))
+            outcome = np.uint64(outcomes[at])
             first, stop = np.uint64(blocks[outcome, 0]), np.uint64(blocks[outcome, 1])
             for state in range(first, stop):
                 past[state] = _ZERO

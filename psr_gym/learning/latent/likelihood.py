@@ -13,7 +13,7 @@ from psr_gym.data.symbols.sequences import Sample, Sequences
 from psr_gym.data.symbols.signals import Signals
 from psr_gym.learning.base import Learner
 from psr_gym.learning.latent import starts
-from psr_gym.learning.latent.counts import SEPARATE, SHARED, LatentCounts, Prior
+from psr_gym.learning.latent.counts import SEPARATE, SHARED, LatentCounts, Prior, affordable_states
 from psr_gym.learning.latent.expectation import Corpus
 from psr_gym.learning.latent.search import Scored, Search
 from psr_gym.model.psr import PSR
@@ -36,10 +36,11 @@ class LikelihoodLearner(Learner):
     predict alike, which also escapes most local optima. Held-out data picks among several
     starts, stops each run and sets the smoothing. The final model then sees all the data.
     With more than 128 observation symbols, each symbol has a block of states to itself.
+    Where the data is too small to afford that, clusters of symbols share a block.
 
     Args:
         n_states: The most states that the model may have. A block model keeps at least one for
-            each symbol. None leaves it to the data.
+            each symbol, if it can afford to. None leaves it to the data.
         effort: Scales the budget of arithmetic, which also grows with the data.
         warm_start: Continue from the model of the previous `fit`, also on new data.
         signals: What to model; by default everything.
@@ -80,9 +81,9 @@ class LikelihoodLearner(Learner):
         search = Search(corpus, Corpus(held_out.sample(_SEARCH_STEPS // 4)), budget, most, rng)
 
         earlier = None
-        if self.warm_start and hasattr(self, "counts_"):
+        if self.warm_start and hasattr(self, "counts_") and chain_is_affordable(codec):
             earlier = starts.carried_over(self.counts_, codec)
-        if earlier is None or (earlier.symbols is not None) != blocked:
+        if earlier is None or (earlier.groups is not None) != blocked:
             start = _best_start(search, codec, blocked)
         else:
             start = search.climb(earlier, _WARM_ITERATIONS, keep_last=True)
@@ -108,12 +109,21 @@ def is_blocked(codec: Codec) -> bool:
     return len(codec.alphabet) > _MOST_UNBLOCKED_SYMBOLS
 
 
+def chain_is_affordable(codec: Codec) -> bool:
+    """Whether there is room for a state for each observation symbol."""
+    return len(codec.alphabet) <= affordable_states(codec, codec.n_inputs)
+
+
 def _best_start(search: Search, codec: Codec, blocked: bool) -> Scored:
+    if not chain_is_affordable(codec):
+        chains = starts.coarse_chains(search.training.sequences, codec, search.rng)
+        allowed = (chain for chain in chains if chain.n_states <= search.max_states)
+        return max(map(search.judge, allowed), key=search.merit)
     sharp = starts.chain(search.training.sequences, codec, blocked)
     if blocked:
         return search.judge(sharp)
     size = int(np.clip(np.sqrt(search.training.n_steps) / 5, 4, _SCATTERED_STATES))
-    size = min(size, search.max_states)
+    size = min(size, search.max_states, affordable_states(codec, codec.n_inputs))
     climbs = [partial(_from_chain, sharp, size)] if sharp.n_states <= search.max_states else []
     climbs += [
         partial(_from_scatter, codec, size, sharing)

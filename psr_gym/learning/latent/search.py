@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from psr_gym.learning.latent.counts import LatentCounts, Prior
+from psr_gym.learning.latent.counts import LatentCounts, Prior, affordable_states
 from psr_gym.learning.latent.expectation import Corpus
 
 _MOMENTUM = np.float32(0.8)
@@ -131,7 +131,8 @@ class Search:
         return model
 
     def _split(self, counts: LatentCounts, keep: float) -> LatentCounts:
-        busiest = np.argsort(-counts.occupancy)[: max(self.max_states - counts.n_states, 0)]
+        most = min(self.max_states, affordable_states(counts.codec, len(counts.transitions)))
+        busiest = np.argsort(-counts.occupancy)[: max(most - counts.n_states, 0)]
         chosen = np.zeros(counts.n_states, bool)
         chosen[busiest] = counts.occupancy[busiest] >= _MIN_VISITS_TO_SPLIT
         return counts.split(chosen, self.rng, keep)
@@ -140,8 +141,8 @@ class Search:
         """For each pair of states, the nats lost for each parameter that merging them saves."""
         used = (counts.transitions > 1).sum(axis=(0, 2)) + (counts.emissions.sum(0) > 1).sum(0)
         costs = self.training.merge_losses(counts) / (1 + np.minimum.outer(used, used))
-        if counts.symbols is not None:
-            costs[counts.symbols[:, None] != counts.symbols] = np.inf
+        if counts.groups is not None:
+            costs[counts.groups[:, None] != counts.groups] = np.inf
         return costs
 
 

@@ -12,7 +12,7 @@ from psr_gym import checks
 from psr_gym.data.symbols.codec import Codec
 from psr_gym.data.symbols.sequences import Sequences
 from psr_gym.data.symbols.signals import OBSERVATIONS_ONLY, Signals
-from psr_gym.learning.base import Learner, best_smoothing
+from psr_gym.learning.base import Learner, affordable_entries, best_smoothing
 from psr_gym.learning.spectral.counts import MAX_ROWS, Basis, Counts
 from psr_gym.learning.spectral.matrix import SystemMatrix
 from psr_gym.learning.spectral.realisation import forgetful, realise
@@ -115,12 +115,15 @@ class SpectralLearner(Learner):
         steps = np.flatnonzero((text >= 0) & (text < letters.n_pairs))
         rng = np.random.default_rng(self.random_state)
 
+        # Each history and test has a row for every letter that could follow it.
+        room = max(1, min(affordable_entries(codec), MAX_ROWS) // (1 + len(letters)) - 1)
+
         def commonest(starts: np.ndarray, longest: int, size: int) -> Strings:
             if len(starts) > _BASIS_SAMPLE:
                 starts = rng.choice(starts, _BASIS_SAMPLE)
-            return Strings.frequent(letters, text, starts, longest, size)
+            return Strings.frequent(letters, text, starts, longest, min(size, room))
 
-        size = max(1, min(self.max_histories, MAX_ROWS // (1 + len(letters)) - 1))
+        size = self.max_histories
         if windows:
             histories = commonest(np.arange(len(sequences.actions)), history_length, size)
         else:
@@ -153,6 +156,7 @@ class SpectralLearner(Learner):
             return best
         matrix, held_out = estimate(training), held_out.sample(SCORED_STEPS)
         affordable = np.sqrt(_TRIED_OPERATOR_ENTRIES / (1 + len(np.unique(matrix.letters))))
+        affordable = min(affordable, affordable_entries(codec) / codec.counts.size)
         ranks = [self.rank] if self.rank else [r for r in _RANKS if r <= max(affordable, 1)]
         model_of = self._models(matrix, codec, ranks[-1])
         for rank in ranks:
