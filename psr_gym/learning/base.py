@@ -14,6 +14,7 @@ from psr_gym.data.symbols.codec import Codec
 from psr_gym.data.symbols.fitting import fit_encode
 from psr_gym.data.symbols.sequences import OPENING, Sequences
 from psr_gym.data.symbols.signals import Signals
+from psr_gym.learning.rewards import with_reward_vectors
 from psr_gym.model.psr import PSR
 from psr_gym.workers import one_blas_thread
 
@@ -34,6 +35,8 @@ class Learner(BaseEstimator):
         codec, sequences = fit_encode(episodes, self.signals or self.default_signals)
         with one_blas_thread():
             model = self.fit_sequences(sequences, codec)
+            if not codec.signals.reward:
+                model = with_reward_vectors(model, episodes)
         n_episodes = episodes.n_episodes if isinstance(episodes, Shards) else len(episodes)
         origin = episodes.origin | {"learner": type(self).__name__, "steps": episodes.n_steps}
         self.model_ = replace(model, origin=origin | {"episodes": n_episodes} | model.origin)

@@ -22,8 +22,8 @@ class Parameters:
         resting_state: (rank,), the average state, from which the filter recovers.
         state_bounds: (2, rank), the box outside which a state counts as lost.
         smoothing: The weight of the frequencies in each prediction.
-        reward_vectors: (inputs, rank), expected rewards as a function of the state, where they
-            are known exactly. Otherwise they follow from the predicted outcomes.
+        reward_vectors: (inputs, rank), expected rewards as a function of the state, where the
+            outcomes do not tell them. Otherwise they follow from the predicted outcomes.
         origin: Plain facts about how the model was made.
     """
 

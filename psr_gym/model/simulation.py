@@ -18,7 +18,8 @@ def simulated_player(dynamics: Dynamics) -> SinglePlayer:
 
 
 class ModelEnv(gym.Env):
-    """Draws each outcome from the model's prediction, and pays that outcome's mean reward."""
+    """Draws each outcome from the model's prediction, and pays that outcome's mean reward,
+    shifted to the state's expected reward if the model has `reward_vectors`."""
 
     def __init__(self, model: Dynamics) -> None:
         codec = model.codec
@@ -46,7 +47,8 @@ class ModelEnv(gym.Env):
         outcome = self._draw(recorded if recorded.any() else predicted)
         reward = codec.rewards[inputs[0], outcome]
         if model.reward_vectors is not None:
-            reward = self._state[0] @ model.reward_vectors[inputs[0]]
+            usual = np.average(codec.rewards[inputs[0]], weights=predicted)
+            reward += model.predict_rewards(self._state, inputs)[0] - usual
         self._state = model.advance(self._state, inputs, np.array([outcome]))
         symbol, _, terminated, mask = codec.outcomes.rows[outcome]
         observation, info = self._show(symbol, mask)

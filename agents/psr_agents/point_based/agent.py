@@ -8,6 +8,7 @@ from scipy.sparse import csr_array
 
 from psr_agents.agent import Agent
 from psr_agents.point_based.backups import value_vectors
+from psr_agents.point_based.outlook import Outlook
 from psr_gym import checks
 from psr_gym.data.actions import ActionLayout
 from psr_gym.data.episodes import Episodes
@@ -15,6 +16,7 @@ from psr_gym.data.rows import number_rows
 from psr_gym.data.spaces import Layout
 from psr_gym.data.symbols.sequences import OPENING
 from psr_gym.jit import kernel
+from psr_gym.learning.rewards import outcome_rewards
 from psr_gym.model.psr import PSR
 from psr_gym.storage import Record
 
@@ -25,7 +27,8 @@ class PointBased(Agent):
     """Plans on a PSR's own dynamics, and acts on its states.
 
     The value of a state is the largest of its products with a set of vectors. Each iteration
-    backs up one vector at each of a set of states (Pineau, Gordon and Thrun, 2003).
+    backs up one vector at each of a set of states (Pineau, Gordon and Thrun, 2003). The episodes
+    supply what the model lacks: the chance of termination, and probabilities that add up.
 
     Args:
         n_points: How many of the states met in the episodes to plan at.
@@ -52,12 +55,11 @@ class PointBased(Agent):
             raise ValueError("PointBased needs a PSR that is given only the actions")
         rng = np.random.default_rng(self.random_state)
         points, masks, tries = _points(model, episodes, self.n_points, rng)
-        rewards = model.reward_vectors
-        if rewards is None:
-            rewards = np.einsum("aso,ao->as", model.dynamics.readout, model.codec.rewards)
+        rewards = outcome_rewards(model) if model.reward_vectors is None else model.reward_vectors
         if model.is_belief:
             rewards = rewards + self.optimism * (np.ptp(episodes.rewards) or 1) / np.sqrt(1 + tries)
-        vectors = value_vectors(model, points, masks, rewards, self.discount)
+        outlook = Outlook.of(model, episodes)
+        vectors = value_vectors(model, outlook, points, masks, rewards, self.discount)
         self._set(Layout(model.feature_space), model.action_layout, vectors)
         return self
 

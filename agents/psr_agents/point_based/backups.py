@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from psr_agents.point_based.outlook import Outlook
 from psr_gym import checks
 from psr_gym.data.rows import number_rows
 from psr_gym.jit import kernel
@@ -18,7 +19,12 @@ _SWEEPS = 3
 
 
 def value_vectors(
-    model: PSR, points: np.ndarray, masks: np.ndarray, rewards: np.ndarray, discount: float
+    model: PSR,
+    outlook: Outlook,
+    points: np.ndarray,
+    masks: np.ndarray,
+    rewards: np.ndarray,
+    discount: float,
 ) -> np.ndarray:
     """(actions, rank, vectors): an action's value is its largest product with the state.
 
@@ -38,16 +44,16 @@ def value_vectors(
     odds = (points @ model.dynamics.readout).transpose(1, 0, 2)
     affordable = np.quantile(odds, max(0, 1 - _SUCCESSORS / odds.size))
     likely = odds > np.clip(affordable, *_UNLIKELY)
-    likely[0], likely[..., codec.terminal] = True, False
+    likely[0], likely[:, outlook.going_on == 0] = True, False
     triples = np.argwhere(likely)
-    successors = _successors(model.operators, points, triples)
+    successors = _successors(outlook.operators, points, triples)
     barred = np.where(codec.masks.rows != 0, 0, -1e30).astype(np.float32)
     successor_masks = codec.outcomes.rows[triples[:, 2], 3]
-    back_up, everyone = _Backup(model, rewards, discount), np.arange(len(points))
+    back_up, everyone = _Backup(outlook, rewards, discount), np.arange(len(points))
 
     horizon = min(1 / max(1 - discount, 1e-9), _MAX_HORIZON)
     worst = np.where(masks, points @ rewards.T, -np.inf).max(axis=1)[n_actions:].min()
-    floor = horizon * (min(worst, 0) if codec.terminal.any() else worst) * model.normalizer
+    floor = horizon * (min(worst, 0) if outlook.going_on.min() < 1 else worst) * model.normalizer
     vectors, actions = np.tile(floor.astype(np.float32), (len(points), 1)), masks.argmax(axis=1)
     follow, values = np.zeros(likely.shape, np.int32), points @ floor
 
@@ -88,41 +94,46 @@ def _distinct(vectors: np.ndarray, actions: np.ndarray | int) -> np.ndarray:
 class _Backup:
     """The vector of taking an action and then following other vectors: r_a + g sum_o M_ao v_o."""
 
-    def __init__(self, model: PSR, rewards: np.ndarray, discount: float) -> None:
-        self._operators, self._rewards = model.operators, rewards.astype(np.float32)
-        self._matrices = (discount * model.operators.matrices).astype(np.float32)
+    def __init__(self, outlook: Outlook, rewards: np.ndarray, discount: float) -> None:
+        self._operators, self._rewards = outlook.operators, rewards.astype(np.float32)
+        self._matrices = (discount * outlook.operators.matrices).astype(np.float32)
         self._matrices[np.abs(self._matrices) < 1e-12] = 0  # Subnormal products are slow.
+        self._going_on, self._by_state = (array.astype(np.float32) for array in outlook[1:])
         # Outcomes that share a matrix, as all do in a factored model, share its product too.
-        going_on = ~model.codec.terminal
         self._groups = [
             [(matrix, np.flatnonzero((row == matrix) & going_on)) for matrix in np.unique(row)]
-            for row in model.operators.table
+            for row, going_on in zip(outlook.operators.table, self._going_on > 0, strict=True)
         ]
 
     def __call__(self, vectors: np.ndarray, action: int, follow: np.ndarray) -> np.ndarray:
-        total = self._rewards[action]
+        future = np.zeros((len(follow), vectors.shape[1]), np.float32)
         for matrix, outcomes in self._groups[action]:
-            mixed = _mix(self._operators, int(action), outcomes, vectors, follow.copy())
-            total = total + mixed @ self._matrices[matrix].T
-        return total
+            mixed = _mix(
+                self._operators, self._going_on, int(action), outcomes, vectors, follow.copy()
+            )
+            future += mixed @ self._matrices[matrix].T
+        return self._rewards[action] + self._by_state[action] * future
 
 
 @kernel
 def _mix(
-    operators: Operators, action: int, outcomes: np.ndarray, vectors: np.ndarray, follow: np.ndarray
+    operators: Operators,
+    going_on: np.ndarray,
+    action: int,
+    outcomes: np.ndarray,
+    vectors: np.ndarray,
+    follow: np.ndarray,
 ) -> np.ndarray:
     mixed = np.zeros((len(follow), vectors.shape[1]), np.float32)
     weights = operators.weights[action].astype(np.float32)
     for plan in range(len(follow)):
         for outcome in outcomes:
-            first, offset = (
-                np.uint64(operators.first[outcome]),
-                np.uint64(operators.offsets[outcome]),
-            )
+            first, chance = np.uint64(operators.first[outcome]), going_on[action, outcome]
+            offset = np.uint64(operators.offsets[outcome])
             followed = np.uint64(follow[plan, outcome])
             for column in range(np.uint64(operators.stop[outcome]) - first):
                 mixed[plan, first + column] += (
-                    weights[offset + column] * vectors[followed, first + column]
+                    chance * weights[offset + column] * vectors[followed, first + column]
                 )
     return mixed
 

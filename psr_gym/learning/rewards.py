@@ -1,0 +1,69 @@
+"""Expected rewards as a function of the state, for a model that does not predict them."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+from sklearn.linear_model import RidgeCV
+
+from psr_gym.data.episodes import Episodes
+from psr_gym.data.shards import Shards
+from psr_gym.model.psr import PSR
+
+_SAMPLED_STEPS, _SAMPLED_ENTRIES, _SAMPLED_SHARDS = 50_000, 2_000_000, 8
+_PENALTIES = np.geomspace(1e-2, 1e6, 9)
+_FEWEST_TRIES = 10
+
+
+def with_reward_vectors(model: PSR, source: Episodes | Shards) -> PSR:
+    """The model with rewards regressed on its states, unless its outcomes already tell them.
+
+    Each input's vector is shrunk towards `outcome_rewards`, as far as leave-one-out says.
+    """
+    codec, episodes = model.codec, sample_for(model, source)
+    steps, inputs, outcomes = known_steps(model, episodes, episodes.rewarded)
+    rewards, positions = episodes.rewards[steps], episodes.step_positions[steps]
+    if np.allclose(rewards, codec.rewards[inputs, outcomes], rtol=1e-9, atol=0):
+        return model
+    states = model.dynamics.normalised(model.filter(episodes)[positions])
+    vectors = outcome_rewards(model)
+    for action in np.flatnonzero(np.bincount(inputs) >= _FEWEST_TRIES):
+        tried = inputs == action
+        unexplained = rewards[tried] - states[tried] @ vectors[action]
+        ridge = RidgeCV(_PENALTIES, fit_intercept=False, gcv_mode="svd")
+        vectors[action] += ridge.fit(states[tried], unexplained).coef_
+    return replace(model, reward_vectors=vectors)
+
+
+def outcome_rewards(model: PSR) -> np.ndarray:
+    """(inputs, rank): the expected rewards if each outcome pays its mean."""
+    codec, corners = model.codec, np.eye(model.rank)
+    vectors = np.empty((codec.n_inputs, model.rank))
+    for action, rewards in enumerate(codec.rewards):
+        odds = model.operators.products(corners, np.full(model.rank, action), model.normalizer)
+        # A spectral model's odds do not quite add up, which must not scale the bulk of a reward.
+        usual = np.average(rewards, weights=codec.counts[action] + 1e-9)
+        vectors[action] = usual * model.normalizer + odds @ (rewards - usual)
+    return vectors
+
+
+def known_steps(
+    model: PSR, episodes: Episodes, wanted: np.ndarray | bool = True
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The wanted steps whose outcome the model knows, with their inputs and outcomes."""
+    sequences, after = model.codec.encode(episodes), episodes.step_positions + 1
+    steps = np.flatnonzero(wanted & (sequences.outcomes[after] < sequences.n_outcomes))
+    return steps, sequences.actions[after[steps]], sequences.outcomes[after[steps]]
+
+
+def sample_for(model: PSR, source: Episodes | Shards, share: float = 1.0) -> Episodes:
+    """Random episodes, few enough that a regression on the model's states costs little."""
+    steps = math.ceil(share * min(_SAMPLED_STEPS, _SAMPLED_ENTRIES / model.rank))
+    if isinstance(source, Shards):
+        stride = max(1, min(len(source.paths) // _SAMPLED_SHARDS, source.n_steps // steps))
+        paths = source.paths[::stride]
+        parts = [sample_for(model, Episodes.load(path), 1 / len(paths)) for path in paths]
+        return Episodes.concatenate(parts)
+    order = np.random.default_rng(0).permutation(len(source))
+    before = np.cumsum(source.lengths[order]) - source.lengths[order]
+    return source.beginnings((steps - before).clip(0)[order.argsort()])
