@@ -4,21 +4,20 @@ import math
 from dataclasses import replace
 
 import numpy as np
-from sklearn.linear_model import RidgeCV
 
 from psr_gym.data.episodes import Episodes
 from psr_gym.data.shards import Shards
 from psr_gym.model.psr import PSR
 
 _SAMPLED_STEPS, _SAMPLED_ENTRIES, _SAMPLED_SHARDS = 50_000, 2_000_000, 8
-_PENALTIES = np.geomspace(1e-2, 1e6, 9)
+_PENALTIES = np.geomspace(1e-2, 1e6, 9)[:, None]
 _FEWEST_TRIES = 10
 
 
 def with_reward_vectors(model: PSR, source: Episodes | Shards) -> PSR:
     """The model with rewards regressed on its states, unless its outcomes already tell them.
 
-    Each input's vector is shrunk towards `outcome_rewards`, as far as leave-one-out says.
+    Each input's vector is shrunk towards `outcome_rewards`, as far as cross-validation says.
     """
     codec, episodes = model.codec, sample_for(model, source)
     steps, inputs, outcomes = known_steps(model, episodes, episodes.rewarded)
@@ -28,11 +27,21 @@ def with_reward_vectors(model: PSR, source: Episodes | Shards) -> PSR:
     states = model.dynamics.normalised(model.filter(episodes)[positions])
     vectors = outcome_rewards(model)
     for action in np.flatnonzero(np.bincount(inputs) >= _FEWEST_TRIES):
-        tried = inputs == action
-        unexplained = rewards[tried] - states[tried] @ vectors[action]
-        ridge = RidgeCV(_PENALTIES, fit_intercept=False, gcv_mode="svd")
-        vectors[action] += ridge.fit(states[tried], unexplained).coef_
+        seen, paid = states[inputs == action], rewards[inputs == action]
+        vectors[action] += _ridge(seen, paid - seen @ vectors[action])
     return replace(model, reward_vectors=vectors)
+
+
+def _ridge(states: np.ndarray, targets: np.ndarray) -> np.ndarray:
+    """Ridge regression with the best penalty by generalised cross-validation.
+
+    It works on the Gram matrix, where scikit-learn's would decompose all the states.
+    """
+    spreads, axes = np.linalg.eigh(states.T @ states)
+    fits = (targets @ states @ axes / (spreads + _PENALTIES)) @ axes.T
+    errors = np.square(fits @ states.T - targets).sum(axis=1)
+    freedom = len(targets) - (spreads / (spreads + _PENALTIES)).sum(axis=1)
+    return fits[np.argmin(errors / freedom**2)]
 
 
 def outcome_rewards(model: PSR) -> np.ndarray:
