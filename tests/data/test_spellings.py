@@ -163,6 +163,8 @@ def test_renamed_labels_give_the_same_answers_under_their_new_names(seed, seen, 
     answers = []
     for observations, moves in ([0, 1, 2], [0, 1, 2]), (seen, acted):
         log = pd.DataFrame({
+            # With one start, the model's forecasts for the actions not tried there are rounding.
+            "episode": np.arange(400) // 10,
             "action": [moves[action] for action in actions],
             "next_observation": [observations[value] for value in shown],
             "reward": (actions == shown) * 1.0 + (actions == 1) * 2.0,
