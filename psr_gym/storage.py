@@ -41,10 +41,12 @@ KINDS = {
 }
 """The class of each kind of object. A file can name no other, so loading runs no foreign code."""
 
-_RETIRED_KINDS = {"last observation": ("window", {"actions": False, "as_numbers": True})}
+_RETIRED_KINDS = {
+    "last observation": ("window", {"actions": False, "as_numbers": True, "raw": True})
+}
 """Kinds of version 1, each with the kind and the fields that now say the same."""
 
-_NEW_IN_VERSION_2 = {"whole", "texts", "missing_rewards", "shown", "as_numbers"}
+_NEW_IN_VERSION_2 = {"whole", "texts", "missing_rewards", "shown", "as_numbers", "raw"}
 """Fields that are left out when None. A file without them is of version 1, for any release."""
 
 

@@ -1,4 +1,4 @@
-"""Stored files. Those in stored/version1 must never be rewritten: users have files like them."""
+"""Stored files. Those in stored/ must never be rewritten: users have files like them."""
 
 import io
 import json
@@ -75,6 +75,33 @@ def test_files_of_version_1_open_whole(saved_again, tmp_path):
     assert episodes.action_masks.shape == (315, 4)
 
 
+def version_of(path):
+    with zipfile.ZipFile(path) as archive:
+        return json.loads(archive.read("header.json"))["version"]
+
+
+@pytest.mark.parametrize("saved_again", [False, True])
+@pytest.mark.parametrize(
+    "case", sorted(STORED.parent.glob("cases/*")), ids=lambda folder: folder.name
+)
+def test_pinned_trackers_and_agents_give_their_first_results(case, saved_again, tmp_path):
+    """Each folder's files and results come from the release that wrote its version."""
+    read = {}
+    for name in "episodes", "tracker", "agent":
+        read[name] = storage.load(case / f"{name}.psr")
+        if saved_again:
+            read[name].save(tmp_path / name)
+            read[name] = storage.load(tmp_path / name)
+    assert case.name.startswith(f"v{version_of(case / 'tracker.psr')}-")
+    expected = json.loads((case / "expected.json").read_text())
+    features = read["tracker"].transform(read["episodes"])
+    np.testing.assert_allclose(features, expected["features"], rtol=1e-4, atol=1e-5)
+    values = [np.ravel(read["agent"].q_values(row)) for row in np.float32(expected["features"])]
+    np.testing.assert_allclose(values, expected["q_values"], rtol=1e-4, atol=1e-5)
+    if "observations" in expected:
+        assert repr(read["episodes"][0].observations["sign"].tolist()) == expected["observations"]
+
+
 @pytest.mark.parametrize("name", ["side_by_side", "q_network", "log_episodes"])
 def test_any_file_opens_first_thing_in_a_process(name):
     program = "import sys, psr_gym; print(type(psr_gym.load(sys.argv[1])).__name__)"
@@ -85,8 +112,7 @@ def test_any_file_opens_first_thing_in_a_process(name):
 def test_a_file_has_the_lowest_version_that_can_hold_it(tmp_path):
     for space, version in (spaces.Discrete(2), 1), (spaces.Box(0, 1, (), int), 2):
         Episodes.from_arrays([[0, 1]], None, [[0]], observation_space=space).save(tmp_path / "file")
-        with zipfile.ZipFile(tmp_path / "file") as archive:
-            assert json.loads(archive.read("header.json"))["version"] == version
+        assert version_of(tmp_path / "file") == version
 
 
 @pytest.mark.parametrize(

@@ -22,8 +22,7 @@ def to_pandas(episodes: Episodes) -> pd.DataFrame:
     columns = {"episode": np.repeat(np.arange(len(episodes)), episodes.lengths)}
 
     def add(role: str, layout: Layout, rows: np.ndarray) -> None:
-        for component, name in enumerate(layout.names):
-            name = name.removeprefix("next_").removeprefix(f"{role.removeprefix('next_')}.")
+        for component, name in enumerate(layout.keys):
             title = role if layout.width == 1 else f"{role}.{name}"
             columns[title] = layout.labelled(component, rows[:, component])
 

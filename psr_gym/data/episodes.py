@@ -147,9 +147,10 @@ class Episodes(Storable):
         seen, acted = first.observation_layout, first.action_layout
         for part in parts:
             for own, other in (seen, part.observation_layout), (acted, part.action_layout):
-                if own.labels != other.labels and (own.relabelled or other.relabelled):
-                    advice = "use read_log(..., like=...)"
-                    raise ValueError(f"the logs have different {own.role} labels; {advice}")
+                relabelled = own.labels != other.labels and (own.relabelled or other.relabelled)
+                if relabelled or own.swaps_columns_of(other):
+                    advice = "or columns in another order; use read_log(..., like=...)"
+                    raise ValueError(f"the logs have different {own.role} labels, {advice}")
                 own.order_in(other)
         parts = [part.in_order_of(seen) for part in parts]
         if texts := [text for part in parts for text in part.observation_layout.texts.values()]:
@@ -171,7 +172,7 @@ class Episodes(Storable):
         own = self.observation_layout
         if (order := layout.order_in(own)) is None:
             return self
-        layout = Layout(layout.space, layout.names, layout.labels, texts=own.texts.values())
+        layout = Layout(layout.space, layout.names, layout.labels, layout.whole, own.texts.values())
         rows = self.observation_rows.take(order, axis=1)
         return replace(self, observation_layout=layout, observation_rows=rows)
 

@@ -131,14 +131,13 @@ def _numbers(given: list, known: Sequence[Any] | None, start: int, size: int) ->
 
 def _matching(source: Layout, target: Layout, what: str) -> list[int]:
     """The component of `source` for each of `target`: by name, or else by position."""
-    if sorted(source.names) == sorted(set(target.names)):
-        return [source.names.index(name) for name in target.names]
-    shared = set(source.names) & set(target.names)
-    if source.width != target.width or any(
-        source.names.index(name) != target.names.index(name)
-        for name in shared
-        if not name.isdigit()
-    ):
+    for own, wanted in (source.names, target.names), (source.keys, target.keys):
+        if sorted(own) == sorted(set(wanted)):
+            return [own.index(key) for key in wanted]
+    named = {key for key in own if not key.isdigit()}
+    moved = any(own.index(key) != wanted.index(key) for key in named.intersection(wanted))
+    has_no_order = isinstance(target.space, spaces.Dict) and target.width > 1
+    if source.width != target.width or moved or (named and has_no_order):
         raise ValueError(
             f"the model's {what} has the columns {target.names!s:.200}, "
             f"but the log's has {source.names!s:.200}"

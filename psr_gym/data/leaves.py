@@ -10,7 +10,7 @@ from gymnasium import spaces
 
 MAX_COMPONENTS = 100_000
 MASK_KEY = "action_mask"
-TEXT_BITS = 52  # A float holds that many exactly.
+TEXT_BITS = 49  # Few enough that a window, which shows a hash as a number, does not clip it.
 _FARTHEST = 2**61  # Sizes within this of zero fit an int64.
 _NUMERIC = (spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary, spaces.Box)
 
@@ -74,7 +74,7 @@ def _range(path: tuple, space: Any) -> tuple[str, Any, Any]:
         return "whole", int(space.start), int(space.start) + int(space.n) - 1
     if isinstance(space, spaces.MultiDiscrete):
         return "whole", space.start.astype(np.int64), space.start.astype(np.int64) + space.nvec - 1
-    if isinstance(space, spaces.MultiBinary) or path == (MASK_KEY,):
+    if isinstance(space, spaces.MultiBinary) or path[:1] == (MASK_KEY,):
         return "whole", 0, 1
     if not isinstance(space, spaces.Box):
         return "text", 0, 2**TEXT_BITS - 1

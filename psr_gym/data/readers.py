@@ -209,7 +209,7 @@ def _mask_method(env: Any) -> Callable[[], Any] | None:
         method = env.get_wrapper_attr(name) if env.has_wrapper_attr(name) else None
     elif isinstance(env.unwrapped, SyncVectorEnv | AsyncVectorEnv):
         call = env.unwrapped.call
-        method = partial(call, name) if all(call("has_wrapper_attr", name)) else None
+        method = partial(call, name) if any(call("has_wrapper_attr", name)) else None
     else:
         method = getattr(env, name, None) or getattr(env.unwrapped, name, None)
     return method if callable(method) and not hasattr(method, "repeats_info") else None

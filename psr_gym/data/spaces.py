@@ -1,5 +1,6 @@
 """Users' values as flat rows of numbers, and back."""
 
+import re
 from collections.abc import Iterable, Sequence
 from functools import lru_cache, reduce
 from hashlib import blake2b
@@ -25,6 +26,7 @@ from psr_gym.storage import Record, Storable
 INTEGERS = (int, np.integer)
 _CHECKED_ENTRIES = 1 << 17
 _LARGEST = np.finfo(float).max
+_ROLE = re.compile(r"^(action|(next_)?observation)\.")
 
 
 class Layout(Storable):
@@ -56,8 +58,8 @@ class Layout(Storable):
     ) -> None:
         self.space, self.leaves = space, leaves_of(space)
         self.width = self.leaves[-1].columns.stop
-        shown = (leaf.columns for leaf in self.leaves if leaf.path == (MASK_KEY,))
-        self.mask_columns = next(shown, None)
+        flags = [leaf.columns for leaf in self.leaves if leaf.path[:1] == (MASK_KEY,)]
+        self.mask_columns = slice(flags[0].start, flags[-1].stop) if flags else None
         self.texts = {text_number(text): text for text in texts or ()}
         types = (np.int64 if leaf.kind == "text" else leaf.space.dtype for leaf in self.leaves)
         self.dtype = np.result_type(*types)
@@ -99,6 +101,11 @@ class Layout(Storable):
         """The names, with "observation 2" where a name is only a number."""
         numbered = [f"{self.role} {name}" if name.isdigit() else name for name in self.names]
         return [self.role] if self.names == ["0"] else numbered
+
+    @property
+    def keys(self) -> list[str]:
+        """The names, without the "observation." or the like that a log's columns begin with."""
+        return self.names if _has_keys(self.space) else [_ROLE.sub("", n) for n in self.names]
 
     def components(self, wanted: Iterable[int | str]) -> list[int]:
         """Components by their numbers or names. A `Dict`'s key stands for all that it holds."""
@@ -257,6 +264,11 @@ class Layout(Storable):
             raise ValueError(f"expected the {self.role} space {self.space}, but got {other.space}")
         order = np.r_[tuple(theirs[leaf.path].columns for leaf in self.leaves)]
         return None if (np.diff(order) > 0).all() else order
+
+    def swaps_columns_of(self, other: "Layout") -> bool:
+        """Whether both have a log's same columns in another order, which spaces do not show."""
+        own, theirs = self.keys, other.keys
+        return own != theirs and sorted(own) == sorted(theirs) and not _has_keys(self.space)
 
     def numbers_like(self, other: "Layout") -> bool:
         """Whether rows of the other layout are rows of this one, just as they are."""

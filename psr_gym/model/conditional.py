@@ -124,7 +124,7 @@ class Pair:
         pair = self._numbered(first.observation_layout)
         _require_signals("first", first.codec, pair.first_given_second)
         _require_signals("second", second.codec, pair.second_given_first)
-        SideBySide([first, second])  # Refuses models of other spaces or labels.
+        SideBySide([first, second]).start(1)  # Refuses models of other spaces or labels.
         if first.observation_layout.order_in(second.observation_layout) is not None:
             raise ValueError("the two models must have their components in the same order")
         self._require_discrete(first.codec)

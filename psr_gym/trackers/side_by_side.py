@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from psr_gym.data.episodes import Episodes
 from psr_gym.data.steps import Steps
 from psr_gym.storage import Record
 from psr_gym.trackers.base import Tracker
@@ -22,8 +23,7 @@ class SideBySide(Tracker):
             for part in self.trackers
             if part.observation_layout.relabelled or part.action_layout.relabelled
         }
-        if len(labelled) > 1:
-            raise ValueError("the trackers have different labels; use read_log(..., like=...)")
+        self._shares_steps = len(labelled) <= 1
         leader = next(iter(labelled.values()), self.trackers[0])
         self.observation_layout, self.action_layout = (
             leader.observation_layout,
@@ -33,6 +33,10 @@ class SideBySide(Tracker):
         for part in self.trackers:
             self._orders.append(part.observation_layout.order_in(self.observation_layout))
             self.action_layout.order_in(part.action_layout)
+            self._shares_steps &= not (
+                part.observation_layout.swaps_columns_of(self.observation_layout)
+                or part.action_layout.swaps_columns_of(self.action_layout)
+            )
 
     @property
     def feature_names(self) -> list[str]:
@@ -43,6 +47,8 @@ class SideBySide(Tracker):
         return low, high
 
     def start(self, n_copies: int) -> list[Any]:
+        if not self._shares_steps:
+            raise ValueError("the trackers have different labels or columns; use read_log(like=)")
         return [part.start(n_copies) for part in self.trackers]
 
     def update(self, memory: list[Any], steps: Steps) -> np.ndarray:
@@ -51,6 +57,11 @@ class SideBySide(Tracker):
             for part, own, at in zip(self.trackers, memory, self._orders, strict=True)
         ]
         return np.concatenate(features, axis=1)
+
+    def transform(self, episodes: Episodes) -> np.ndarray:
+        if self._shares_steps:
+            return super().transform(episodes)
+        return np.hstack([part.transform(episodes) for part in self.trackers])
 
     def to_record(self) -> Record:
         return {"trackers": self.trackers}

@@ -44,6 +44,8 @@ class Window(Tracker):
             1 if its observation was recorded.
         shown: The components in the order to show them, each paired with the values that get a
             flag, or with None for a number. `Window.of` chooses these from data.
+        clipped: Keep readings within their space's bounds, and show a missing one as 0 or as its
+            first value. The windows in files of version 1 do, and their agents rely on it.
     """
 
     def __init__(
@@ -56,6 +58,7 @@ class Window(Tracker):
         differences: bool = False,
         as_numbers: bool = False,
         shown: Sequence[tuple[int, Sequence[int] | None]] | None = None,
+        clipped: bool = False,
     ) -> None:
         seen, acted = observation_space, action_space
         if not isinstance(seen, Layout):
@@ -66,12 +69,14 @@ class Window(Tracker):
         self.action_layout = acted if isinstance(acted, ActionLayout) else ActionLayout(acted)
         self.length = checks.whole_number("length", length)
         self.actions, self.rewards, self.differences = map(bool, (actions, rewards, differences))
-        self.as_numbers, self.shown = bool(as_numbers), shown
+        self.as_numbers, self.shown, self.clipped = bool(as_numbers), shown, bool(clipped)
         self._columns = np.array(self._describe_columns(), _COLUMN)
         size = self.length * len(self._columns)
         checks.whole_number("a window's features", size, high=MAX_FEATURES)
         kinds, sources, values, ends = (self._columns[name].copy() for name in _COLUMN.names or ())
         self._tables = kinds, sources, values, ends
+        if self.clipped:
+            ends[:] = np.column_stack(self._bounds())[: len(ends)]
 
     @classmethod
     def of(cls, episodes: Episodes, length: int = 1, **options: bool) -> Self:
@@ -149,7 +154,10 @@ class Window(Tracker):
     def update(self, memory: np.ndarray, steps: Steps) -> np.ndarray:
         if self.rewards and _any_unknown(steps.rewards):
             raise ValueError("this window shows rewards, but a reward is unknown")
-        return _slide(*self._tables, memory, steps.copies, steps.actions, steps.rewards, steps.rows)
+        rows = steps.rows
+        if self.clipped:
+            rows = np.where(np.isnan(rows), self.observation_layout.starts, rows)
+        return _slide(*self._tables, memory, steps.copies, steps.actions, steps.rewards, rows)
 
     def _aligned(self, episodes: Episodes) -> Episodes:
         # Made from a log's bare spaces, a window takes the numbers of its labels as they come.
@@ -168,10 +176,11 @@ class Window(Tracker):
     def to_record(self) -> Record:
         kept = ("observation_layout", "action_layout", "length", "actions", "rewards", "shown")
         record = {name: getattr(self, name) for name in (*kept, "differences")}
-        return record | {"as_numbers": self.as_numbers or None}
+        return record | {"as_numbers": self.as_numbers or None, "raw": not self.clipped or None}
 
     @classmethod
     def from_record(cls, record: Record) -> Self:
+        record["clipped"] = not record.pop("raw", False)
         return cls(record.pop("observation_layout"), record.pop("action_layout"), **record)
 
     def __repr__(self) -> str:

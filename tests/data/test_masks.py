@@ -23,6 +23,10 @@ class Doors(gym.Env):
         self.observation_space = spaces.Dict(locked=spaces.MultiDiscrete(nvec))
         if source == "observation":
             self.observation_space["action_mask"] = spaces.Box(0, 1, (int(np.sum(nvec)),))
+        if source == "observation's tuple":
+            self.observation_space["action_mask"] = spaces.Tuple(
+                spaces.Box(0, 1, (int(size),), np.int8) for size in np.ravel(nvec)
+            )
         if source == "method":
             self.action_masks = lambda: np.concatenate(self.flags()).tolist()
 
@@ -44,6 +48,8 @@ class Doors(gym.Env):
         observation, flags, info = {"locked": self.locked}, self.flags(), {}
         if self.source == "observation":
             observation["action_mask"] = np.concatenate(flags).astype(np.float32)
+        elif self.source == "observation's tuple":
+            observation["action_mask"] = tuple(flags)
         elif self.source == "per action":
             actions = np.ndindex(*self.action_space.nvec.ravel())
             info["action_mask"] = np.array([all(a != self.locked.ravel()) for a in actions])
@@ -55,7 +61,7 @@ class Doors(gym.Env):
 
 
 sources = pytest.mark.parametrize(
-    "source", ["per action", "as sample takes it", "observation", "method"]
+    "source", ["per action", "as sample takes it", "observation", "observation's tuple", "method"]
 )
 shapes = pytest.mark.parametrize("nvec", [[2, 2], [3, 4], [[2, 3], [3, 2]]], ids=str)
 
@@ -111,6 +117,21 @@ def test_a_vector_environment_is_obeyed(source, mode, outer):
 def test_workers_are_asked_for_their_masks():
     with closing(AsyncVectorEnv([partial(Doors, "method")] * 2)) as envs:
         assert_masks_follow_locks(collect(envs, 30, seed=0))
+
+
+def test_a_mask_that_only_some_copies_have_is_not_ignored():
+    with pytest.raises(AttributeError, match="action_masks"):
+        collect(SyncVectorEnv([partial(Doors, "method"), partial(Doors, None)]), 30, seed=0)
+
+
+@pytest.mark.slow
+def test_maskable_ppo_obeys_an_action_masker_under_the_wrapper():
+    contrib = pytest.importorskip("sb3_contrib")
+    from sb3_contrib.common.wrappers import ActionMasker
+
+    env = ActionMasker(Doors(None), lambda doors: np.concatenate(doors.flags()))
+    wrapped = PredictiveState(env, Window.of(collect(env, 30, seed=0)))
+    contrib.MaskablePPO("MlpPolicy", wrapped, n_steps=32, batch_size=32, n_epochs=1).learn(32)
 
 
 def test_a_method_need_not_answer_once_the_episode_is_over():

@@ -145,6 +145,8 @@ def test_text_is_a_label(text, tmp_path):
     assert model.probability([(0, values[(place + 1) % 4])], state) > 0.95
     assert model.probability([(0, {"mission": "new", "room": 0})], state) < 0.01
     assert model.score(read_log(psr_gym.to_pandas(data), like=model)) == model.score(data)
+    latest = model.beside_observation().transform(data)[:, model.rank]
+    assert len(np.unique(latest)) == len(missions)
     assert "mission = wait" in Window.of(data).feature_names
     shown = collect(PredictiveState(make(), model), 9, seed=0).observation_rows
     assert np.array_equal(shown, model.transform(collect(make(), 9, seed=0)))
@@ -211,6 +213,33 @@ def test_a_dict_with_tuple_keys_survives_a_file(tmp_path):
     model.save(tmp_path / "model")
     assert psr_gym.load(tmp_path / "model").score(data) == model.score(data)
     assert PredictiveState(env, tmp_path / "model").reset()[0].shape == (model.rank,)
+
+
+@pytest.mark.parametrize(
+    "keys", [("goal", "next_goal"), ("observation", "desired_goal"), ("action", "a"), (1, 0)]
+)
+def test_a_table_of_a_dict_is_read_back_by_key_in_any_order(keys):
+    space = Dict([(keys[0], MultiDiscrete([4, 4])), (keys[1], MultiDiscrete([4, 4]))])
+    env = Cycle(space, [{keys[0]: [n, 0], keys[1]: [n // 2, 1]} for n in range(4)])
+    model = chain(data := collect(env, 90, seed=0))
+    for table in (table := psr_gym.to_pandas(data)), table.iloc[:, ::-1]:
+        for like in None, env, model:
+            assert model.score(read_log(table, like=like)) == pytest.approx(model.score(data))
+    other = read_log(table.rename(columns=lambda name: name.replace(".1", ".second")))
+    with pytest.raises(ValueError, match="has the columns"):
+        model.score(other)
+
+
+def test_logs_with_their_columns_in_another_order_are_never_mixed():
+    log = pd.DataFrame({"observation.u": [0, 1, 1, 1] * 9, "observation.v": [0, 0, 0, 1] * 9})
+    one, other = read_log(log), read_log(log.iloc[:, ::-1])
+    with pytest.raises(ValueError, match="columns in another order"):
+        psr_gym.Episodes.concatenate([one, other])
+    both = psr_gym.SideBySide([Window.of(one), Window.of(other)])
+    alone = Window.of(other).transform(other)
+    assert np.array_equal(both.transform(one)[:, -alone.shape[1] :], alone)
+    with pytest.raises(ValueError, match="different labels or columns"):
+        both.start(1)
 
 
 def test_a_log_with_gaps_in_its_labels_is_queried_in_them():
