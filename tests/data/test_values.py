@@ -222,10 +222,11 @@ def test_a_table_of_a_dict_is_read_back_by_key_in_any_order(keys):
     space = Dict([(keys[0], MultiDiscrete([4, 4])), (keys[1], MultiDiscrete([4, 4]))])
     env = Cycle(space, [{keys[0]: [n, 0], keys[1]: [n // 2, 1]} for n in range(4)])
     model = chain(data := collect(env, 90, seed=0))
-    for table in (table := psr_gym.to_pandas(data)), table.iloc[:, ::-1]:
+    written = psr_gym.to_pandas(data)
+    for table in written, written.iloc[:, ::-1]:
         for like in None, env, model:
             assert model.score(read_log(table, like=like)) == pytest.approx(model.score(data))
-    other = read_log(table.rename(columns=lambda name: name.replace(".1", ".second")))
+    other = read_log(written.rename(columns=lambda name: name.replace(".1", ".second")))
     with pytest.raises(ValueError, match="has the columns"):
         model.score(other)
 
