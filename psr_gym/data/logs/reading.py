@@ -86,7 +86,10 @@ def read_log(
     """
     given = (episode, action, observation, next_observation, reward, terminated, truncated, order)
     wanted = dict(zip(ROLES + _KINDS, (*given, labels, continuous), strict=True))
-    return open_log(source, wanted, header, like, mapping).episodes
+    episodes = open_log(source, wanted, header, like, mapping).episodes
+    for note in episodes.origin["log"]["notes"]:
+        warnings.warn(note, stacklevel=2)
+    return episodes
 
 
 def open_log(
@@ -96,31 +99,30 @@ def open_log(
     like: Any = None,
     mapping: Any = None,
 ) -> Log:
-    """`read_log`, for callers that must find their way back to the rows."""
+    """`read_log`, for callers that go back to the rows, and that show the notes themselves."""
     checks.one_of("header", header, None, True, False)
     if not isinstance(source, str | os.PathLike | pd.DataFrame):
         raise ValueError(f"a log is a path or a DataFrame, not {type(source).__name__}")
     layouts, earlier = _layouts(like), getattr(like, "origin", {}).get("log", {})
-    wanted = _inherited(earlier) | {role: c for role, c in wanted.items() if c is not None}
+    stated = {role: columns for role, columns in wanted.items() if columns is not None}
+    wanted, notes = _inherited(earlier) | stated, []
     header = earlier.get("header") if header is None else header
     name = None if isinstance(source, pd.DataFrame) else os.fspath(source)
     try:
         with open_table(source, [wanted.get(role, role) for role in ROLES], header) as table:
+            if "reward" not in stated and _lacks_only_rewards(table, wanted):
+                lacking, wanted["reward"] = ", ".join(map(repr, wanted["reward"])), []
+                notes.append(f"The log has no column {lacking}, so its rewards are unknown.")
             found = _find(table, wanted)
             used = {index: name for role in ROLES for name, index in found[role]}
             kept = {at: earlier.get("mapping", {}).get(name) for at, name in used.items()}
-            values = {at: each for at, each in kept.items() if each} | _mapping(
-                table, mapping, used
-            )
+            values = {at: each for at, each in kept.items() if each}
+            values |= _mapping(table, mapping, used)
             log = _Reader(table, found, values, *layouts).read()
     except ValueError as error:
         raise ValueError(f"{name}: {error}" if name else str(error)) from error
-    notes = [
-        *_near_twins(log.episodes.observation_layout),
-        *_near_twins(log.episodes.action_layout),
-    ]
-    for note in notes:
-        warnings.warn(note, stacklevel=3)
+    for layout in log.episodes.observation_layout, log.episodes.action_layout:
+        notes += _near_twins(layout)
     log.episodes.origin["log"] = {
         "file": name and Path(name).name,
         "header": header,
@@ -151,6 +153,12 @@ def _inherited(log: dict[str, Any]) -> dict[str, Any]:
         for role, names in log.get("columns", {}).items()
         if names or role in unused or role not in ("episode", "terminated", "truncated", "order")
     }
+
+
+def _lacks_only_rewards(table: Table, wanted: dict[str, Any]) -> bool:
+    """Whether every reward column is absent. One that is also the observation cannot be spared."""
+    observed = wanted.get("observation") or wanted.get("next_observation")
+    return bool(observed and wanted.get("reward")) and not any(map(table.has, wanted["reward"]))
 
 
 def _find(table: Table, wanted: dict[str, Any]) -> dict[str, Found]:

@@ -70,6 +70,11 @@ class Table:
             return [(self.name(at), at) for at in range(first - 1, last)]
         raise ValueError(f"there is no column {wanted!r}; {self.summary}")
 
+    def has(self, name: str) -> bool:
+        """Whether there is a column of this name or number."""
+        numbered = name.isdecimal() and int(name) <= len(self.names)
+        return numbered or plain(name) in map(plain, self.names)
+
     def name(self, index: int) -> str:
         """A name that `find` takes back to this column."""
         name = self.names[index]
@@ -153,10 +158,8 @@ def _file_table(db: Any, path: Path, folder: Path, expected: list[str], header: 
         file.select(", ".join(columns)).create_view("log")
         names = [name.strip() for name in file.columns]
         return Table(names, partial(_fetch, db), lambda row: f"row {row + 1:,}")
-    if start.startswith(_ZSTANDARD):
-        lines = _csv(db, path, 1, sep="\x01", quotechar="", compression="zstd")
-        path = folder / "lines"
-        lines.write_csv(str(path), header=False, quotechar="", escapechar="")
+    if start.startswith(_ZSTANDARD):  # DuckDB would read a file that was cut short, and not say so.
+        raise ValueError("the log is compressed with Zstandard; unpack it, or use gzip")
     if not all(block.isascii() and b"\0" not in block for block in _blocks(path)):
         # With no text to weigh, the first encoding that fits wins. Short files mislead the weights.
         match = from_path(path, 1, 1, np.inf, _ENCODINGS, preemptive_behaviour=False).best()
@@ -166,14 +169,13 @@ def _file_table(db: Any, path: Path, folder: Path, expected: list[str], header: 
     return _text_table(db, path, folder, expected, header)
 
 
-def _csv(db: Any, path: Path, width: int, quotechar: str = '"', **options: Any) -> Any:
+def _csv(db: Any, path: Path, width: int, **options: Any) -> None:
     """The view `log`, as text. DuckDB's own guess at a dialect skips rows that do not fit it."""
     columns = {f"c{index}": "varchar" for index in range(width)}
-    options = {"header": False, "compression": "none"} | options
-    options |= {"quotechar": quotechar, "escapechar": quotechar}
+    options |= {"header": False, "compression": "none", "quotechar": '"', "escapechar": '"'}
     # With a text for null that no cell has, an empty cell too many is an error.
     rows = db.read_csv(str(path), auto_detect=False, columns=columns, na_values="\n", **options)
-    return rows.create_view("log")
+    rows.create_view("log")
 
 
 def _fetch(db: Any, wanted: dict[int, bool]) -> dict[int, Cells]:

@@ -296,6 +296,26 @@ def test_a_second_log_may_bring_episodes_that_the_first_had_not(echo_model):
     assert read_log(frame, like=echo_model).lengths.tolist() == [2, 1]
 
 
+def test_a_second_log_may_lack_the_rewards():
+    frame, options = echo_log(np.random.default_rng(0).choice(list("abc"), 300))
+    frame["pay"], frame["tip"] = (frame["do"] == "a") * 1, 2
+    first = read_log(frame, reward=["pay", "tip"], **options)
+    model, unpaid = SpectralLearner().fit(first).model_, frame.drop(columns=["pay", "tip"])
+    with pytest.warns(UserWarning, match="no column 'pay', 'tip', so its rewards are unknown"):
+        episodes = read_log(unpaid, like=model)
+    assert episodes.missing_rewards.all()
+    assert model.score(episodes) == model.score(read_log(unpaid, **options))
+
+    observed = read_log(frame, action="do", reward="pay")
+    for log, keywords in (
+        (frame.drop(columns="pay"), {"like": model}),
+        (unpaid, {"like": model, "reward": "pay"}),
+        (unpaid, {"like": observed}),
+    ):
+        with pytest.raises(ValueError, match="there is no column 'pay'"):
+            read_log(log, **keywords)
+
+
 def test_a_new_action_is_refused(echo_model):
     frame, options = echo_log("abz")
     with pytest.raises(ValueError, match=r"row 3 .*the action 'z'"):

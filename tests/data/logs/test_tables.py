@@ -29,9 +29,16 @@ def test_what_numpy_saves_is_read(tmp_path, name, separator):
     assert episodes.rewards.tolist() == [0.5, -2]
 
 
-def test_zstandard_is_read(path):
+def test_zstandard_is_refused_by_name(path):
     duckdb.sql("select 'é' as action, 2 as reward").write_csv(str(path), compression="zstd")
-    assert read_log(path).action_layout.labels == [["é"]]
+    with pytest.raises(ValueError, match="Zstandard; unpack it"):
+        read_log(path)
+
+
+def test_a_gzip_file_that_was_cut_short_is_refused(path):
+    path.write_bytes(gzip.compress(b"reward\n" + b"1\n" * LONG)[:-10])
+    with pytest.raises(ValueError, match="cannot be read"):
+        read_log(path)
 
 
 def test_a_fault_in_a_compressed_file_has_its_line(path):

@@ -75,6 +75,37 @@ def test_a_log_goes_to_predictions_and_a_policy_in_its_own_labels(command):
     assert "line 6: column 'move' has the action 'sideways'" in command("predict m other.csv", 1)
 
 
+@pytest.mark.filterwarnings("error::UserWarning")
+def test_a_log_without_rewards_is_predicted_and_fitted_with_a_word(command, capsysbinary):
+    delay_log(40, 20).to_csv("log.csv", index=False)
+    command("fit log.csv --action move --next-observation result --out m")
+    other = delay_log(3, 6, seed=1)
+    other.drop(columns="reward").to_csv("other.csv", index=False)
+    assert main(["predict", "m", "other.csv"]) == 0
+    written, said = capsysbinary.readouterr()
+    assert b"no column 'reward', so its rewards are unknown" in said and b"sum over" in said
+    table = pd.read_csv(io.BytesIO(written))
+    np.testing.assert_allclose(table["P(=1+1)"], other["result"] == "=1+1", atol=0.05)
+    np.testing.assert_allclose(table["expected reward"], other["reward"], atol=0.05)
+    assert "no column, so rewards are unknown" in command("fit other.csv --like m --out n")
+
+
+@pytest.mark.filterwarnings("error::UserWarning")
+def test_notes_are_sentences_and_not_warnings(command):
+    Path("log.csv").write_text("observation\nok\nOK\nok\n")
+    assert "\nIn column 'observation', labels that differ only" in command("fit log.csv")
+
+
+@pytest.mark.parametrize("moves", [["left", "right"], [0, 1], ["+up", "+up2"]])
+def test_an_agent_with_other_actions_is_refused(command, moves):
+    log, options = delay_log(10, 10), "--action move --next-observation result"
+    log.to_csv("log.csv", index=False)
+    log.assign(move=np.where(log["move"] == "+up", *moves)).to_csv("other.csv", index=False)
+    command(f"fit log.csv {options} --out m")
+    command(f"fit other.csv {options} --out n --agent a")
+    assert "are not the model's, ['+up', '@down']" in command("predict m log.csv --agent a", 1)
+
+
 def test_a_log_of_choices_and_payoffs_predicts_the_payoff(command):
     delay_log(1, 300)[["move", "reward"]].to_csv("log.csv", index=False)
     assert "the reward is observed" in command("fit log.csv --action move")

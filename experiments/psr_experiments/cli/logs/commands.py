@@ -143,7 +143,11 @@ def predict(
         is_earlier = partial(outputs.is_predictions, out)
         outputs.claim([out], force, "a table of predictions", is_earlier, [model, log, agent])
     fitted, policy = _load(model, PSR.load), None if agent is None else Agent.load(agent)
-    table = prediction_table(fitted, open_log(log, wanted, header, fitted), policy)
+    read = open_log(log, wanted, header, fitted)
+    table = prediction_table(fitted, read, policy)
+    _say(read.episodes.origin["log"]["notes"], stderr=True)
+    if fitted.codec.rewards.any() and not read.episodes.rewarded.any():
+        _say(["Without rewards, forecasts sum over all that a step may have paid."], stderr=True)
     if out is None:
         write_csv(table, sys.stdout.buffer)
         return
@@ -200,11 +204,11 @@ def _wanted(options: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def _say(lines: Iterable[str]) -> None:
+def _say(lines: Iterable[str], stderr: bool = False) -> None:
     from psr_experiments.cli.logs.summary import printable
     from psr_experiments.cli.terminal import console
 
-    screen, text = console(), "\n".join(map(printable, lines))
-    screen.print(
-        text.encode(screen.encoding, "backslashreplace").decode(screen.encoding), soft_wrap=True
-    )
+    screen = console(stderr)
+    for line in lines:
+        encoded = printable(line).encode(screen.encoding, "backslashreplace")
+        screen.print(encoded.decode(screen.encoding), soft_wrap=True)

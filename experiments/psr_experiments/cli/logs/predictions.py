@@ -40,9 +40,15 @@ def prediction_table(model: PSR, log: Log, agent: Agent | None = None) -> pd.Dat
     if model.codec.rewards.any():
         columns.append(("expected reward", model.predict_rewards(episodes)[steps]))
     if agent is not None:
+        acted, own = model.action_layout, agent.action_layout
+        if not acted.numbers_like(own) or acted.swaps_columns_of(own):
+            raise ValueError(
+                f"the agent's actions, {value_names(own, own.rows)!s:.200}, are not the model's, "
+                f"{value_names(acted, acted.rows)!s:.200}; fit both from one log"
+            )
         seen = model if agent.observation_layout.width == model.rank else model.beside_observation()
         agent.observation_layout.require_space(seen.feature_space)
-        acted, states = model.action_layout, seen.track(episodes).observation_rows
+        states = seen.track(episodes).observation_rows
         choices = [acted.index(agent.act(states[at])) for at in episodes.step_positions[steps]]
         columns.append(("policy action", np.array(value_names(acted, acted.rows), object)[choices]))
     titles, values = zip(*columns, strict=True)

@@ -70,13 +70,14 @@ def describe_log(episodes: Episodes) -> Iterator[str]:
         if names and role not in ("action", *sides[:1]):
             yield _entry(role, _listed(names))
         elif not names and role in ("action", "reward", "episode"):
-            yield _entry(role, "no column")
+            yield _entry(role, "no column" + ", so rewards are unknown" * (role == "reward"))
     if log["unused"]:
         yield _entry("not used", _listed(log["unused"]))
     if not seen.sizes.all():
         yield "Fractions and many distinct numbers count as continuous; --labels overrides that."
     if any(labels and len(labels) > 2 and type(labels[0]) is int for labels in seen.labels):
         yield "Few distinct whole numbers count as labels; --continuous overrides that."
+    yield from log["notes"]
 
 
 def describe_losses(held_out: dict[str, Any] | None) -> Iterator[str]:
