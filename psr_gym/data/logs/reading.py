@@ -111,7 +111,7 @@ def open_log(
     try:
         with open_table(source, [wanted.get(role, role) for role in ROLES], header) as table:
             if "reward" not in stated and _lacks_only_rewards(table, wanted):
-                lacking, wanted["reward"] = ", ".join(map(repr, wanted["reward"])), []
+                lacking, wanted["reward"] = ", ".join(map(repr, earlier["columns"]["reward"])), []
                 notes.append(f"The log has no column {lacking}, so its rewards are unknown.")
             found = _find(table, wanted)
             used = {index: name for role in ROLES for name, index in found[role]}
