@@ -52,8 +52,10 @@ def _integers(rows: np.ndarray) -> np.ndarray:
 def _hash(rows: np.ndarray, row: int) -> int:
     mixed = np.uint64(1)
     for column in range(rows.shape[1]):
-        mixed = (mixed ^ np.uint64(np.int64(rows[row, column]))) * np.uint64(0x9E3779B97F4A7C15)
-        mixed = (mixed ^ (mixed >> np.uint64(31))) * np.uint64(0xBF58476D1CE4E5B9)
+        # Uncompiled, `*` would warn of the overflow that is meant here. The ufunc does not.
+        mixed ^= np.uint64(np.int64(rows[row, column]))
+        mixed = np.multiply(mixed, np.uint64(0x9E3779B97F4A7C15))
+        mixed = np.multiply(mixed ^ (mixed >> np.uint64(31)), np.uint64(0xBF58476D1CE4E5B9))
         mixed ^= mixed >> np.uint64(29)
     return np.int64(mixed)  # type: ignore[return-value]
 

@@ -133,7 +133,7 @@ def filter_steps(
             probability = 0.0
             for column in range(rank):
                 probability += total[column] * vectors[_NORMALIZER, column]
-            valid, scale = probability > _IMPOSSIBLE, 1 / probability
+            valid, scale = probability > _IMPOSSIBLE, 1 / max(probability, _IMPOSSIBLE)
             for column in range(rank):
                 value = total[column] * scale
                 valid &= (value >= vectors[_LEAST, column]) & (value <= vectors[_MOST, column])
