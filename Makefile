@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test bench
+.PHONY: demo test test-oldest bench
 
 demo: .venv/.product
 	$(BIN)/psr-gym run psr_gym/Torus-v0 --seed 0 --out results/demo
@@ -12,6 +12,13 @@ test: .venv/.test
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -q -n auto --maxprocesses 4
+
+OLDEST_TESTS ?= tests/wrappers tests/data tests/envs
+
+# Old libraries have no wheels for new Pythons, so PYTHON should be 3.11.
+test-oldest: .venv-oldest/.test
+	OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 NUMBA_CACHE_DIR=$(CURDIR)/.venv-oldest/numba \
+		.venv-oldest/bin/pytest -q $(OLDEST_TESTS)
 
 SPEED := env_speed interfaces data_speed denoising_speed splearn_speed hmmlearn_speed \
 	fitted_q_speed scale cluster
@@ -33,4 +40,13 @@ $(BIN)/pip:
 
 .venv/.peers: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install -q -e '.[cluster,peers]'
+	touch $@
+
+LOWER_BOUNDS := import sys, tomllib; project = tomllib.load(sys.stdin.buffer)["project"]; \
+	print("\n".join(project["dependencies"]).replace(">=", "=="))
+
+.venv-oldest/.test: pyproject.toml
+	$(PYTHON) -m venv .venv-oldest
+	.venv-oldest/bin/python -c '$(LOWER_BOUNDS)' < pyproject.toml > .venv-oldest/bounds.txt
+	.venv-oldest/bin/pip install -q -r .venv-oldest/bounds.txt -e . hypothesis pytest
 	touch $@
