@@ -1,7 +1,7 @@
 """The default learner: the best of the others on held-out data."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -32,6 +32,7 @@ Finalist = tuple[str, PSR, Callable[[Sequences], PSR]]
 """A name, a model of the training part, and the way to make that model from all the data."""
 
 
+@dataclass(eq=False, repr=False)
 class AutoLearner(Learner):
     """Compares the likelihood, denoised and spectral learners, a first-order chain and plain
     frequencies on held-out data, all on the same signals. The winner then sees all the data.
@@ -46,12 +47,9 @@ class AutoLearner(Learner):
             signals, and whether it was `chosen`. Also in `model_.origin["comparison"]`.
     """
 
-    def __init__(
-        self, effort: float = 1.0, signals: Signals | None = None, random_state: int | None = None
-    ) -> None:
-        self.effort = effort
-        self.signals = signals
-        self.random_state = random_state
+    effort: float = 1.0
+    signals: Signals | None = None
+    random_state: int | None = None
 
     def fit_sequences(self, sequences: Sequences, codec: Codec) -> PSR:
         if self.random_state is not None:

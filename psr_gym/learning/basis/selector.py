@@ -78,6 +78,7 @@ def candidate_basis(
     return learner.basis(sequences, codec)
 
 
+@dataclass(eq=False, repr=False)
 class BasisSelector(BaseEstimator):
     """The `tests` of a spectral learner, chosen from its data, starting from the commonest.
 
@@ -93,18 +94,12 @@ class BasisSelector(BaseEstimator):
         rounds_: The record of the last selection, its start first, with encoded tests.
     """
 
-    def __init__(
-        self,
-        n_tests: int = 100,
-        criterion: Criterion | None = None,
-        search: LocalSearch | None = None,
-        n_candidates: int = 1_000,
-        test_length: int = 2,
-        random_state: int | None = None,
-    ) -> None:
-        self.n_tests, self.criterion, self.search = n_tests, criterion, search
-        self.n_candidates, self.test_length = n_candidates, test_length
-        self.random_state = random_state
+    n_tests: int = 100
+    criterion: Criterion | None = None
+    search: LocalSearch | None = None
+    n_candidates: int = 1_000
+    test_length: int = 2
+    random_state: int | None = None
 
     def select(
         self, sequences: Sequences, codec: Codec, seed: int | None = None
@@ -126,9 +121,8 @@ class BasisSelector(BaseEstimator):
         size = min(self.n_tests, self.n_candidates)
         commonest = candidate_basis(sequences, codec, size, self.test_length, seed).tests
         initial = np.array([basis.tests.numbers[test] for test in commonest.spellings[1:]])
-        record = search.run(
-            criterion.prepare(basis, sequences, codec, rng), initial, candidates, rng
-        )
+        cost = criterion.prepare(basis, sequences, codec, rng)
+        record = search.run(cost, initial, candidates, rng)
         self.rounds_ = [entry._replace(tests=encoded(basis, entry.tests)) for entry in record]
         return self.rounds_[-1].tests
 

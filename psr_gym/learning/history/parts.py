@@ -1,7 +1,7 @@
 """Splitting an observation into parts that small models can track."""
 
 import math
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -25,6 +25,7 @@ _NOISE, _STEADY = 0.95, 0.25
 _DEPENDENT = 0.01
 
 
+@dataclass(eq=False, repr=False)
 class PartsLearner(BaseEstimator):
     """Learns a PSR of each part that `find_parts` gives, with `LikelihoodLearner`.
 
@@ -35,9 +36,8 @@ class PartsLearner(BaseEstimator):
         models_: A PSR per part. There are none if no part is smaller than the whole.
     """
 
-    def __init__(self, warm_start: bool = False, random_state: Any = None) -> None:
-        self.warm_start = warm_start
-        self.random_state = random_state
+    warm_start: bool = False
+    random_state: Any = None
 
     def fit(self, episodes: Episodes, y: Any = None) -> Self:
         earlier = getattr(self, "learners_", {}) if self.warm_start else {}

@@ -1,7 +1,7 @@
 """Maximum likelihood for an input-output hidden Markov model."""
 
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -29,6 +29,7 @@ _SEARCH_STEPS = 250_000
 _SCATTERED_STATES = 32
 
 
+@dataclass(eq=False, repr=False)
 class LikelihoodLearner(Learner):
     """Fits an input-output HMM by Baum-Welch: transitions and emissions for each action.
 
@@ -49,21 +50,12 @@ class LikelihoodLearner(Learner):
         model_: The `PSR`, whose state is a belief over the latent states.
     """
 
-    counts_: LatentCounts
-
-    def __init__(
-        self,
-        n_states: int | None = None,
-        effort: float = 1.0,
-        warm_start: bool = False,
-        signals: Signals | None = None,
-        random_state: Any = None,
-    ) -> None:
-        self.n_states = n_states
-        self.effort = effort
-        self.warm_start = warm_start
-        self.signals = signals
-        self.random_state = random_state
+    n_states: int | None = None
+    effort: float = 1.0
+    warm_start: bool = False
+    signals: Signals | None = None
+    random_state: Any = None
+    counts_: LatentCounts = field(init=False)
 
     def fit_sequences(self, sequences: Sequences, codec: Codec) -> PSR:
         return self.refit(self.select(*sequences.split(), codec), sequences)

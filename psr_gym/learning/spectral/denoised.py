@@ -1,18 +1,17 @@
 """Spectral learning that trusts each entry of the matrix as far as its samples warrant."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
+from dataclasses import dataclass
 
 import numpy as np
 from scipy.sparse import csr_array
 
 from psr_gym import checks
 from psr_gym.data.symbols.codec import Codec
-from psr_gym.data.symbols.signals import Signals
 from psr_gym.learning.spectral.low_rank import Factors, Objective, gradient_descent, lbfgs
 from psr_gym.learning.spectral.matrix import SystemMatrix
 from psr_gym.learning.spectral.realisation import realise
-from psr_gym.learning.spectral.standard import SpectralLearner, TestSelector, leading_directions
-from psr_gym.learning.spectral.strings import EncodedTest
+from psr_gym.learning.spectral.standard import SpectralLearner, leading_directions
 from psr_gym.model.psr import PSR
 
 _OPTIMIZERS = {"lbfgs": lbfgs, "gradient": gradient_descent}
@@ -21,6 +20,7 @@ _OPERATOR_PRIOR = 10.0
 _CHUNK_ENTRIES = 1 << 20
 
 
+@dataclass(eq=False, repr=False)
 class DenoisedLearner(SpectralLearner):
     """The denoising algorithm of Grinberg et al., for data in which some actions are rare.
 
@@ -33,26 +33,10 @@ class DenoisedLearner(SpectralLearner):
     The other arguments are those of `SpectralLearner`.
     """
 
-    def __init__(
-        self,
-        rank: int | None = None,
-        history_length: int | None = None,
-        test_length: int | None = None,
-        tests: Sequence[EncodedTest] | TestSelector | None = None,
-        signals: Signals | None = None,
-        random_state: int | None = None,
-        max_histories: int = 300,
-        max_tests: int = 200,
-        smoothing: float | None = None,
-        equality_penalty: float = 1.0,
-        sum_penalty: float = 1.0,
-        optimizer: str = "lbfgs",
-        iterations: int = 40,
-    ) -> None:
-        shared = (rank, history_length, test_length, tests, signals, random_state)
-        super().__init__(*shared, max_histories, max_tests, smoothing)
-        self.equality_penalty, self.sum_penalty = equality_penalty, sum_penalty
-        self.optimizer, self.iterations = optimizer, iterations
+    equality_penalty: float = 1.0
+    sum_penalty: float = 1.0
+    optimizer: str = "lbfgs"
+    iterations: int = 40
 
     def approximation(self, matrix: SystemMatrix, rank: int) -> np.ndarray:
         objective = Objective(matrix, self.equality_penalty, self.sum_penalty)

@@ -1,7 +1,7 @@
 """Spectral learning: a PSR from the singular vectors of the system dynamics matrix."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
@@ -43,6 +43,7 @@ class _Choice(NamedTuple):
     smoothing: float
 
 
+@dataclass(eq=False, repr=False)
 class SpectralLearner(Learner):
     """The standard spectral algorithm of Boots, Siddiqi and Gordon.
 
@@ -59,21 +60,15 @@ class SpectralLearner(Learner):
 
     default_signals = OBSERVATIONS_ONLY
 
-    def __init__(
-        self,
-        rank: int | None = None,
-        history_length: int | None = None,
-        test_length: int | None = None,
-        tests: Sequence[EncodedTest] | TestSelector | None = None,
-        signals: Signals | None = None,
-        random_state: int | None = None,
-        max_histories: int = 300,
-        max_tests: int = 200,
-        smoothing: float | None = None,
-    ) -> None:
-        self.rank, self.history_length, self.test_length = rank, history_length, test_length
-        self.tests, self.signals, self.random_state = tests, signals, random_state
-        self.max_histories, self.max_tests, self.smoothing = max_histories, max_tests, smoothing
+    rank: int | None = None
+    history_length: int | None = None
+    test_length: int | None = None
+    tests: Sequence[EncodedTest] | TestSelector | None = None
+    signals: Signals | None = None
+    random_state: int | None = None
+    max_histories: int = 300
+    max_tests: int = 200
+    smoothing: float | None = None
 
     def fit_sequences(self, sequences: Sequences, codec: Codec) -> PSR:
         self._check()
