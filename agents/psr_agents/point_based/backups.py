@@ -5,6 +5,7 @@ import numpy as np
 from psr_agents.point_based.outlook import Outlook
 from psr_gym import checks
 from psr_gym.data.rows import number_rows
+from psr_gym.data.symbols.codec import MASK_FIELD
 from psr_gym.jit import kernel
 from psr_gym.model.filtering import apply_operator
 from psr_gym.model.operators import Operators
@@ -16,6 +17,8 @@ _TOLERANCE = 1e-5
 _SUCCESSORS = 6_000
 _UNLIKELY = (1e-4, 2e-2)
 _SWEEPS = 3
+
+SparseRows = tuple[np.ndarray, np.ndarray, np.ndarray]  # offsets, entries and values
 
 
 def value_vectors(
@@ -48,7 +51,7 @@ def value_vectors(
     triples = np.argwhere(likely)
     successors = _successors(outlook.operators, points, triples)
     barred = np.where(codec.masks.rows != 0, 0, -1e30).astype(np.float32)
-    successor_masks = codec.outcomes.rows[triples[:, 2], 3]
+    successor_masks = codec.outcomes.rows[triples[:, 2], MASK_FIELD]
     back_up, everyone = _Backup(outlook, rewards, discount), np.arange(len(points))
 
     horizon = min(1 / max(1 - discount, 1e-9), _MAX_HORIZON)
@@ -67,7 +70,7 @@ def value_vectors(
     for _ in range(10 + int(_HORIZONS * horizon / (1 + _SWEEPS))):
         distinct = _distinct(vectors, actions)
         columns, penalties = vectors[distinct].T.copy(), barred[:, actions[distinct]].copy()
-        best = distinct[_best_columns(*successors, columns, penalties, successor_masks)]
+        best = distinct[_best_columns(successors, columns, penalties, successor_masks)]
         follow[0][likely[0]] = best[: likely[0].sum()]
         follow[:] = follow[0]
         follow[likely] = best
@@ -86,9 +89,8 @@ def value_vectors(
 
 
 def _distinct(vectors: np.ndarray, actions: np.ndarray | int) -> np.ndarray:
-    return number_rows(
-        np.column_stack([vectors, np.broadcast_to(np.float32(actions), len(vectors))])
-    )[0]
+    beside = np.broadcast_to(np.float32(actions), len(vectors))
+    return number_rows(np.column_stack([vectors, beside]))[0]
 
 
 class _Backup:
@@ -139,9 +141,7 @@ def _mix(
 
 
 @kernel
-def _successors(
-    operators: Operators, points: np.ndarray, triples: np.ndarray
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _successors(operators: Operators, points: np.ndarray, triples: np.ndarray) -> SparseRows:
     """The unnormalised state after each (point, action, outcome), as sparse rows."""
     offsets, state = np.zeros(len(triples) + 1, np.int64), np.zeros(points.shape[1])
     entries, values = [0], [0.0]
@@ -161,16 +161,11 @@ def _successors(
 
 @kernel
 def _best_columns(
-    offsets: np.ndarray,
-    entries: np.ndarray,
-    values: np.ndarray,
-    columns: np.ndarray,
-    penalties: np.ndarray,
-    masks: np.ndarray,
+    rows: SparseRows, columns: np.ndarray, penalties: np.ndarray, masks: np.ndarray
 ) -> np.ndarray:
     """For each sparse row, the column with the largest product that its mask allows."""
     best, products = np.zeros(len(masks), np.int64), np.empty(columns.shape[1], np.float32)
-    bits = products.view(np.int32)
+    (offsets, entries, values), bits = rows, products.view(np.int32)
     for row in range(len(masks)):
         mask = np.uint64(masks[row])
         for column in range(len(products)):

@@ -1,6 +1,5 @@
 """Reading logs beside pandas, and vector collection and filtering beside one environment."""
 
-import argparse
 import os
 import subprocess
 import sys
@@ -15,7 +14,7 @@ import numpy as np
 import pandas as pd
 
 import psr_gym
-from benchmarks.yardsticks import markdown, seconds_of
+from benchmarks.yardsticks import command_line, markdown, seconds_of
 
 COPIES = 1_024
 # A small log first, so that imports are not timed. A child's `ru_maxrss` would start at its
@@ -91,8 +90,7 @@ def collecting(steps: int) -> Iterator[tuple[str, ...]]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--quick", action="store_true")
+    parser = command_line(__doc__)
     parser.add_argument(
         "--beside", type=Path, metavar="PATH", help="only read a log, beside the checkout at PATH"
     )

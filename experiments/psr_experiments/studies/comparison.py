@@ -7,14 +7,9 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from psr_gym.data.episodes import Episodes
-from psr_gym.data.symbols.signals import Signals
-from psr_gym.learning.auto import AutoLearner
+from psr_gym import PSR, AutoLearner, DenoisedLearner, Episodes, Signals, SpectralLearner
 from psr_gym.learning.spectral.counts import Counts, exact_entries
-from psr_gym.learning.spectral.denoised import DenoisedLearner
 from psr_gym.learning.spectral.matrix import SystemMatrix
-from psr_gym.learning.spectral.standard import SpectralLearner
-from psr_gym.model.psr import PSR
 
 DEFAULT = "default learner"
 Models = dict[str, PSR]

@@ -8,7 +8,7 @@ import gymnasium as gym
 from psr_experiments.studies.comparison import DEFAULT, Truth, default_model, paper_learners
 from psr_experiments.studies.harness import Repeat, Row, Study
 from psr_experiments.studies.plots import Panel
-from psr_gym.data.collect.loop import collect
+from psr_gym import collect
 from psr_gym.envs.one_state import TwoModePolicy
 
 

@@ -10,20 +10,14 @@ from psr_experiments.studies.comparison import DEFAULT, default_model
 from psr_experiments.studies.harness import Repeat, Row, Study
 from psr_experiments.studies.plots import Panel
 from psr_experiments.studies.pocman_errors import HORIZONS, Yardstick
+from psr_gym import HeldOutLikelihood, LocalSearch, ModelEntropy, OperatorBound, SpectralLearner
 from psr_gym.data.symbols.fitting import fit_codec
 from psr_gym.data.symbols.signals import OBSERVATIONS_ONLY
 from psr_gym.learning.base import best_smoothing
-from psr_gym.learning.basis.criteria import (
-    Criterion,
-    HeldOutLikelihood,
-    ModelEntropy,
-    OperatorBound,
-    spectral_models,
-)
+from psr_gym.learning.basis.criteria import Criterion, spectral_models
 from psr_gym.learning.basis.rollouts import Simulator
-from psr_gym.learning.basis.selector import LocalSearch, Round
+from psr_gym.learning.basis.selector import Round
 from psr_gym.learning.spectral.counts import Basis
-from psr_gym.learning.spectral.standard import SpectralLearner
 
 ENTROPY, BOUND = "entropy-based", "bound-based"
 LOGGED, LIKELIHOOD = "entropy from the log", "likelihood-based"

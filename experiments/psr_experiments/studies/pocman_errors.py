@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from psr_gym import PSR
 from psr_gym.envs.base import SYMBOL
 from psr_gym.learning.basis.rollouts import Simulator
-from psr_gym.model.psr import PSR
 
 HORIZONS = {"one_step_error": 1, "four_step_error": 4}
 

@@ -14,7 +14,7 @@ from sklearn.metrics import pairwise_distances_argmin
 from psr_experiments.studies.comparison import LearnerSettings, models_of, paper_learners
 from psr_experiments.studies.harness import Repeat, Row, Study
 from psr_experiments.studies.plots import Panel
-from psr_gym.data.episodes import Episodes
+from psr_gym import Episodes
 from psr_gym.storage import FilePath
 
 OPENML_ID = 1497

@@ -8,8 +8,7 @@ from psr_experiments.studies import torus_prediction
 from psr_experiments.studies.comparison import models_of
 from psr_experiments.studies.harness import Repeat, Row, Study
 from psr_experiments.studies.plots import Panel
-from psr_gym.learning.spectral.denoised import DenoisedLearner
-from psr_gym.learning.spectral.standard import SpectralLearner
+from psr_gym import DenoisedLearner, SpectralLearner
 
 _PENALTIES = {"λ1": "equality_penalty", "λ2": "sum_penalty"}
 

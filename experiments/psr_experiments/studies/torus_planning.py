@@ -5,15 +5,13 @@ from dataclasses import dataclass
 
 import gymnasium as gym
 
-from psr_agents.evaluation import evaluate
-from psr_agents.fitted_q.agent import FittedQ
+from psr_agents import FittedQ, evaluate
 from psr_experiments.studies.comparison import LearnerSettings, models_of, paper_learners
 from psr_experiments.studies.harness import Repeat, Row, Study
 from psr_experiments.studies.plots import Panel
-from psr_gym.data.collect.loop import collect
+from psr_gym import PredictiveState, collect
 from psr_gym.learning.spectral.counts import Counts
 from psr_gym.learning.spectral.matrix import SystemMatrix
-from psr_gym.wrappers.single import PredictiveState
 
 
 @dataclass(frozen=True, kw_only=True)

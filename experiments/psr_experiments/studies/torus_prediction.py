@@ -9,8 +9,7 @@ from psr_experiments.studies import comparison
 from psr_experiments.studies.comparison import DEFAULT, LearnerSettings, Truth, default_model
 from psr_experiments.studies.harness import Repeat, Row, Study
 from psr_experiments.studies.plots import Panel
-from psr_gym.data.collect.loop import collect
-from psr_gym.data.episodes import Episodes
+from psr_gym import Episodes, collect
 
 
 @dataclass(frozen=True, kw_only=True)

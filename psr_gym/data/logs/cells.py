@@ -144,13 +144,11 @@ class Column:
     def groups(self, ranked: bool = False) -> np.ndarray:
         """A code for each cell. Codes follow first appearance, or if `ranked`, the cells' order."""
         codes, distinct = self._encoded
-        if ranked and self._is_text and not np.isnan(self._values).any():
+        if not ranked:
+            return codes
+        if self._is_text and not np.isnan(self._values).any():
             distinct = _numbers(distinct)
-        return (
-            np.argsort(distinct.argsort(kind="stable")).astype(codes.dtype)[codes]
-            if ranked
-            else codes
-        )
+        return np.argsort(distinct.argsort(kind="stable")).astype(codes.dtype)[codes]
 
     def times(self) -> np.ndarray:
         """Values that sort as the cells do: numbers, dates, or times of day."""

@@ -13,7 +13,7 @@ from psr_gym.data.episodes import Episodes
 from psr_gym.data.steps import Steps
 from psr_gym.data.symbols.codec import Codec
 from psr_gym.envs.base import PLACE, SYMBOL, CompiledEnv
-from psr_gym.learning.spectral.strings import Strings, look_up
+from psr_gym.learning.spectral.strings import Strings
 
 _BATCH = 1 << 14
 
@@ -70,7 +70,8 @@ class Simulator:
 
     def step(self, copies: Copies, actions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Advance the copies in place. Gives their rewards, and whether they ended."""
-        return self._game.advance_batch(copies.states, self._streams(len(actions)), actions)
+        streams = self._rng.integers(2**64, size=(len(actions), 1), dtype=np.uint64)
+        return self._game.advance_batch(copies.states, streams, actions)
 
     def test_probabilities(
         self, states: np.ndarray, tests: Strings, codec: Codec, rollouts: int
@@ -94,13 +95,13 @@ class Simulator:
                 moved = copies.keep(chosen)
                 taken = np.full(len(chosen), action)
                 rewards, ended = self.step(moved, taken)
-                steps = Steps(
-                    taken, taken.astype(np.int32), rewards, ended, *self._shown(moved.states)
-                )
-                outcomes = codec.happenings(steps)
+                happened = taken.astype(np.int32), rewards, ended, *self._shown(moved.states)
+                outcomes = codec.happenings(Steps(taken, *happened))
                 wanted = passed[chosen] * width + action * codec.n_outcomes + outcomes
                 wanted[outcomes >= codec.n_outcomes] = -1
-                matched, places = look_up(keys, wanted, np.arange(len(chosen)))
+                places = keys.searchsorted(wanted)
+                matched = np.flatnonzero(keys.take(places, mode="clip") == wanted)
+                places = places[matched]
                 np.add.at(counts.reshape(-1), moved.origins[matched] * len(tests) + places + 1, 1)
                 going_on = ~ended[matched] & unfinished[places + 1]
                 run(moved.keep(matched[going_on]), places[going_on] + 1, counts)
@@ -111,9 +112,6 @@ class Simulator:
             run(copies, np.zeros(len(copies.origins), np.int64), counts)
             shares[1:, batch] = counts[:, 1:].T / rollouts
         return shares
-
-    def _streams(self, count: int) -> np.ndarray:
-        return self._rng.integers(2**64, size=(count, 1), dtype=np.uint64)
 
     def _shown(self, states: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The observation rows and action masks of some states."""

@@ -11,21 +11,13 @@ import numpy as np
 
 from psr_gym.data.symbols.sequences import LONGEST_PIECE, Sample, Sequences
 from psr_gym.learning.latent.counts import LatentCounts
-from psr_gym.learning.latent.forward_backward import Parameters, expect, merge_losses
+from psr_gym.learning.latent.forward_backward import Parameters, Run, expect, merge_losses
 from psr_gym.workers import Distributed, on_threads
 
 _SHARD_STEPS = 500_000
 _SINGLE_RUN_STEPS = 2_000
 
 Result = TypeVar("Result")
-
-
-class Run(NamedTuple):
-    """Consecutive sequences, as the kernels take them."""
-
-    actions: np.ndarray
-    outcomes: np.ndarray
-    bounds: np.ndarray
 
 
 class Statistics(NamedTuple):
@@ -116,7 +108,7 @@ def _statistics(parameters: Parameters, counting: bool, shard: list[Run]) -> Sta
         shapes = (array.shape if counting else (0,) * array.ndim for array in parameters[:3])
         transitions, emissions, starts = (np.zeros(shape, np.float32) for shape in shapes)
         counts = Parameters(transitions, emissions, starts, parameters.blocks)
-        return Statistics(*expect(parameters, *run, counts, counting), counts)
+        return Statistics(*expect(parameters, run, counts, counting), counts)
 
     return reduce(_add, map(of, shard))
 
@@ -132,4 +124,4 @@ def _add(total: Statistics, part: Statistics) -> Statistics:
 
 
 def _merge_losses(parameters: Parameters, occupancy: np.ndarray, shard: list[Run]) -> np.ndarray:
-    return reduce(np.add, (merge_losses(parameters, *run, occupancy) for run in shard))
+    return reduce(np.add, (merge_losses(parameters, run, occupancy) for run in shard))

@@ -28,6 +28,14 @@ class Parameters(NamedTuple):
     blocks: np.ndarray
 
 
+class Run(NamedTuple):
+    """Consecutive sequences, as the kernels take them."""
+
+    actions: np.ndarray
+    outcomes: np.ndarray
+    bounds: np.ndarray
+
+
 class Beliefs(NamedTuple):
     """The likely states at each position of one sequence: entries `offsets[t]:offsets[t + 1]`."""
 
@@ -169,33 +177,23 @@ def _backward(
 
 @kernel
 def expect(
-    parameters: Parameters,
-    actions: np.ndarray,
-    outcomes: np.ndarray,
-    bounds: np.ndarray,
-    counts: Parameters,
-    counting: bool,
+    parameters: Parameters, run: Run, counts: Parameters, counting: bool
 ) -> tuple[float, float]:
-    """The log-likelihood of the sequences between `bounds`, and the number of likely states at
-    all positions together. If `counting`, their expected counts are added to `counts`."""
-    beliefs, log_likelihood, entries = _room_for(parameters, bounds), 0.0, 0.0
-    for sequence in range(len(bounds) - 1):
-        run = slice(bounds[sequence], bounds[sequence + 1])
-        log_likelihood += _forward(parameters, actions[run], outcomes[run], beliefs)
-        entries += beliefs.offsets[run.stop - run.start]
+    """The log-likelihood of a run, and the number of likely states at all positions together.
+    If `counting`, its expected counts are added to `counts`."""
+    beliefs, log_likelihood, entries = _room_for(parameters, run.bounds), 0.0, 0.0
+    for sequence in range(len(run.bounds) - 1):
+        start, end = run.bounds[sequence], run.bounds[sequence + 1]
+        actions, outcomes = run.actions[start:end], run.outcomes[start:end]
+        log_likelihood += _forward(parameters, actions, outcomes, beliefs)
+        entries += beliefs.offsets[end - start]
         if counting:
-            _backward(parameters, actions[run], outcomes[run], beliefs, counts)
+            _backward(parameters, actions, outcomes, beliefs, counts)
     return log_likelihood, entries
 
 
 @kernel
-def merge_losses(
-    parameters: Parameters,
-    actions: np.ndarray,
-    outcomes: np.ndarray,
-    bounds: np.ndarray,
-    occupancy: np.ndarray,
-) -> np.ndarray:
+def merge_losses(parameters: Parameters, run: Run, occupancy: np.ndarray) -> np.ndarray:
     """The log-likelihood lost by merging each pair of states, to be added to its transpose.
 
     A position's likelihood is sum(a e b), where a is the belief before its outcome, e the chance
@@ -204,7 +202,7 @@ def merge_losses(
     if the states differ only in their past, only in their emissions, or only in their future.
     """
     transitions, emissions, _, blocks = parameters
-    n_states = len(occupancy)
+    (actions, outcomes, bounds), n_states = run, len(occupancy)
     beliefs, arriving = _room_for(parameters, bounds), transitions.transpose(0, 2, 1).copy()
     offsets, states, weights, _ = beliefs
     losses, ratios = np.zeros((n_states, n_states)), np.ones((n_states, n_states))
@@ -254,10 +252,8 @@ def merge_losses(
                             ratios[one, other] = 1.0
             low, high = np.uint64(0), np.uint64(n_states)
             if at > start + 1:
-                low, high = (
-                    np.uint64(blocks[outcomes[at - 1], 0]),
-                    np.uint64(blocks[outcomes[at - 1], 1]),
-                )
+                previous = outcomes[at - 1]
+                low, high = np.uint64(blocks[previous, 0]), np.uint64(blocks[previous, 1])
             for source in range(low, high):
                 earlier[source] = _ZERO
             for state in range(first, stop):

@@ -1,7 +1,7 @@
 """How often each test was tried, and succeeded, after each history."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial, reduce
 from operator import add
 from typing import Self
@@ -17,7 +17,6 @@ from psr_gym.model.psr import PSR
 
 MAX_ROWS = 50_000_000
 _SHARD = 1 << 19
-_ENDLESS_SAMPLES = 1e14
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,7 +42,7 @@ class Basis:
 
 @dataclass(frozen=True, eq=False)
 class Counts:
-    """The sufficient statistics of spectral learning. Those of two shards add.
+    """The sufficient statistics of spectral learning. The tables of two shards add.
 
     Attributes:
         table: Row h is history h, and row `(1 + s) * len(histories) + h` is its *extension* by
@@ -59,26 +58,6 @@ class Counts:
         if isinstance(sequences, Sample):
             return cls(basis, reduce(add, sequences.shards.map(partial(_table, basis))))
         return cls(basis, reduce(add, workers.run(_tallies(basis, sequences))))
-
-    @classmethod
-    def expected(cls, model: PSR, basis: Basis) -> Self:
-        """The counts that endless data from a known model would give: its exact matrix."""
-        tests, operators = basis.tests, model.operators.to_dense()
-        checks.allocation("the exact matrix", basis.n_rows, 2 * len(tests))
-        states = _history_states(model, basis)
-        openings = np.zeros((tests.letters.n_openings, *states.shape))
-        openings[:, 0] = _opening_states(model)
-        stepped = (states @ operators).reshape(-1, *states.shape)
-        rows = np.concatenate([states[None], stepped, openings]).reshape(basis.n_rows, -1)
-
-        members = tests.trials[0][1:]
-        any_outcome = model.dynamics.readout.sum(axis=2)[tests.letters.actions(tests.last[members])]
-        trials = _prepend(model, tests, tests.parents[members], any_outcome)
-        columns = np.vstack([_test_vectors(model, tests), np.zeros(model.rank), trials])
-        return cls(basis, csr_array(_ENDLESS_SAMPLES * (rows @ columns.T).clip(0)))
-
-    def __add__(self, other: Self) -> Self:
-        return replace(self, table=self.table + other.table)
 
 
 def _tallies(basis: Basis, sequences: Sequences) -> list[Callable[[], csr_array]]:
@@ -120,15 +99,10 @@ def _history_states(model: PSR, basis: Basis) -> np.ndarray:
 
 
 def _test_vectors(model: PSR, tests: Strings) -> np.ndarray:
-    ends = np.tile(model.normalizer, (len(tests), 1))
-    return _prepend(model, tests, np.arange(len(tests)), ends)
-
-
-def _prepend(model: PSR, tests: Strings, numbers: np.ndarray, vectors: np.ndarray) -> np.ndarray:
-    """Each column vector, multiplied from the left by the operators of its test."""
-    vectors = vectors.astype(float)
-    for vector, number in zip(vectors, numbers, strict=True):
-        for letter in reversed(tests.spellings[number]):
+    """For each test, the normalizer multiplied from the left by the test's operators."""
+    vectors = np.tile(model.normalizer, (len(tests), 1))
+    for vector, spelling in zip(vectors, tests.spellings, strict=True):
+        for letter in reversed(spelling):
             columns, values = model.operators.block(*divmod(letter, tests.letters.n_outcomes))
             vector[:] = values @ vector[columns]
     return vectors

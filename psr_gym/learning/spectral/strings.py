@@ -144,10 +144,3 @@ class Strings:
 def _blank_table(n_strings: int, letters: Letters) -> np.ndarray:
     checks.allocation("the index of histories or tests", n_strings, len(letters), item_bytes=12)
     return np.zeros((n_strings, len(letters) + 1), np.int32)
-
-
-def look_up(keys: np.ndarray, wanted: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, ...]:
-    """The labels of the wanted values that are among the sorted `keys`, and their places there."""
-    places = keys.searchsorted(wanted)
-    present = np.append(keys, -2)[places] == wanted
-    return labels[present], places[present]

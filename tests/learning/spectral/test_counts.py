@@ -90,7 +90,7 @@ def test_counts_add_across_episodes_and_do_not_depend_on_the_shards(words, windo
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(counts_module, "_SHARD", shard)
         together = Counts.of(encoded(words), basis)
-    assert (sum(apart[1:], apart[0]).table != together.table).nnz == 0
+    assert (sum(part.table for part in apart) != together.table).nnz == 0
 
 
 def test_an_estimate_of_zero_is_not_a_missing_entry():

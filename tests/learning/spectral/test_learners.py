@@ -1,3 +1,4 @@
+from functools import reduce
 from itertools import combinations, product
 
 import gymnasium as gym
@@ -5,6 +6,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from scipy.sparse import csr_array
 from sklearn.model_selection import GridSearchCV
 
 from psr_gym import PSR, DenoisedLearner, Episodes, Signals, SpectralLearner, collect
@@ -35,6 +37,27 @@ def known_system(seed):
     return TabularEnv(pomdp), PSR.from_pomdp(pomdp, reset=False)
 
 
+def endless_counts(model, basis):
+    """The counts that endless data from a known model, with one opening, would give."""
+    histories, tests, letters = basis.histories, basis.tests, basis.tests.letters
+    operators = model.operators.to_dense()
+    steps, any_outcome = operators.reshape(-1, model.rank, model.rank), operators.sum(axis=1)
+
+    def through(spelling):
+        return reduce(np.matmul, steps[list(spelling)], np.eye(model.rank))
+
+    start, skip = (model.resting_state, 0) if basis.windows else (model.opening_states[0], 1)
+    states = np.array([start @ through(history[skip:]) for history in histories.spellings])
+    states[0] *= basis.windows
+    opened = np.zeros_like(states)
+    opened[0] = model.opening_states[0]
+    rows = np.vstack([states, *(states @ steps), opened])
+    tried = [tests.spellings[number] for number in tests.trials[0][1:]]
+    columns = [through(test) for test in tests.spellings] + [0 * steps[0]]
+    columns += [through(test[:-1]) @ any_outcome[letters.actions(test[-1])] for test in tried]
+    return Counts(basis, csr_array(1e14 * (rows @ (columns @ model.normalizer).T).clip(0)))
+
+
 def sampled_matrix(steps=600):
     env, true = known_system(0)
     sequences = true.codec.encode(collect(env, steps, seed=0))
@@ -52,7 +75,7 @@ def error(model, env, test):
 def test_the_exact_matrix_gives_the_exact_predictions(learner, windows, seed):
     env, true = known_system(seed)
     basis = full_basis(true, windows)
-    matrix = SystemMatrix.of(Counts.expected(true, basis))
+    matrix = SystemMatrix.of(endless_counts(true, basis))
     np.testing.assert_allclose(matrix.entries.toarray(), exact_entries(true, basis), atol=1e-12)
     model, test = learner().fit_matrix(matrix, true.codec, 10), collect(env, 500, seed=1)
     assert model.rank <= 4

@@ -19,6 +19,7 @@ def _columns(meaning: str) -> Any:
 
 LogFile = Annotated[Path, typer.Argument(metavar="LOG", help="CSV, TSV or Parquet; a row a step.")]
 ModelFile = Annotated[Path, typer.Argument(metavar="MODEL", help="A saved model.")]
+ModelOut = Annotated[Path, typer.Option(metavar="MODEL", help="The file to write.")]
 Episode = Annotated[list[str] | None, _columns("Rows with equal values form an episode.")]
 Action = Annotated[list[str] | None, _columns("What was done.")]
 Observation = Annotated[list[str] | None, _columns("What was seen before the action.")]
@@ -39,9 +40,7 @@ Header = Annotated[
 
 def fit(
     log: LogFile,
-    out: Annotated[Path, typer.Option(metavar="MODEL", help="The file to write.")] = Path(
-        "model.psr"
-    ),
+    out: ModelOut = Path("model.psr"),
     episode: Episode = None,
     action: Action = None,
     observation: Observation = None,

@@ -8,7 +8,7 @@ from gymnasium.spaces import Discrete
 
 from psr_gym.data.episodes import Episodes
 from psr_gym.data.holdout import held_out_steps
-from psr_gym.data.rows import UNSEEN
+from psr_gym.data.rows import number_rows
 from psr_gym.model.dynamics import TINY
 from psr_gym.model.psr import PSR
 
@@ -39,17 +39,16 @@ def _losses(
     The chain's counts are smoothed towards those given less, as far as leave-one-out says.
     """
     alphabet, before = model.codec.alphabet, episodes.step_positions
-    symbols = alphabet.encode(episodes.observation_rows, episodes.observed).astype(np.int64)
-    last, following = symbols[before] - UNSEEN, symbols[before + 1] - UNSEEN
-    actions = episodes.action_indices.astype(np.int64)
+    symbols = alphabet.encode(episodes.observation_rows, episodes.observed)
+    last, actions, following = symbols[before], episodes.action_indices, symbols[before + 1]
 
-    def counts(keys: np.ndarray) -> np.ndarray:
-        """How often each step's key occurs in the other training steps."""
-        groups = np.unique(keys, return_inverse=True)[1]
+    def counts(*keys: np.ndarray) -> np.ndarray:
+        """How often each step's keys occur together in the other training steps."""
+        groups = number_rows(np.column_stack(keys))[1]
         return np.bincount(groups, trained)[groups] - trained
 
-    def smoothed(contexts: np.ndarray, prior: np.ndarray) -> np.ndarray:
-        hits, totals = counts(contexts * (len(alphabet) + 1) + following), counts(contexts)
+    def smoothed(prior: np.ndarray, *contexts: np.ndarray) -> np.ndarray:
+        hits, totals = counts(*contexts, following), counts(*contexts)
 
         def estimate(strength: float) -> np.ndarray:
             return (hits + strength * prior) / (totals + strength)
@@ -59,12 +58,12 @@ def _losses(
     def loss(probabilities: np.ndarray, steps: np.ndarray) -> float:
         return float(-np.log(probabilities[steps]).mean())
 
-    frequencies = smoothed(np.zeros_like(last), np.full(len(last), 1 / len(model.columns)))
-    simpler = (smoothed(contexts, frequencies) for contexts in (last, actions))
+    frequencies = smoothed(np.full(len(last), 1 / len(model.columns)), np.zeros_like(last))
+    simpler = (smoothed(frequencies, contexts) for contexts in (last, actions))
     prior = min(simpler, key=lambda probabilities: loss(probabilities, trained))
-    chain = smoothed(last * episodes.action_layout.n + actions, prior)
+    chain = smoothed(prior, last, actions)
     modelled = np.concatenate([
-        model.columns.probability(predicted, symbols[before[steps] + 1])
+        model.columns.probability(predicted, following[steps])
         for steps, predicted in model.dynamics.predictions(model.codec.encode(episodes))
     ]).clip(TINY)  # fmt: skip
     given = {"model": modelled, "first-order chain": chain, "frequencies": frequencies}
