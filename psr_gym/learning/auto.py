@@ -21,12 +21,12 @@ from psr_gym.learning.spectral.denoised import DenoisedLearner
 from psr_gym.learning.spectral.standard import SpectralLearner
 from psr_gym.model.psr import PSR
 
-_JUDGED_STEPS = 50_000
-_COMPARED_STEPS = 250_000
-_SETBACK = 0.01
 _CHAIN = "first-order chain"
-_STANDARD_ERRORS = 3
-_PRIORS = [Prior(strength) for strength in (1, 3, 10, 30, 100)]
+_JUDGED_STEPS = 50_000  # Bounds the time of scoring each finalist.
+_COMPARED_STEPS = 250_000  # A spectral finalist sees as many as the likelihood search does.
+_SETBACK = 0.01  # Nats a step that a refit may lose before it counts as having gone wrong.
+_STANDARD_ERRORS = 3  # A win this large is seldom chance.
+_PRIORS = [Prior(strength) for strength in (1, 3, 10, 30, 100)]  # Tried on each baseline.
 
 Finalist = tuple[str, PSR, Callable[[Sequences], PSR]]
 """A name, a model of the training part, and the way to make that model from all the data."""

@@ -18,7 +18,12 @@ from psr_gym.learning.rewards import with_reward_vectors
 from psr_gym.model.psr import PSR
 from psr_gym.workers import one_blas_thread
 
-_ENTRIES_PER_STEP, _FEWEST_ENTRIES, _MOST_ENTRIES = 200, 16_000_000, 200_000_000
+HALF_COUNT = 0.5  # Jeffreys' prior: what was never seen counts as half a sighting.
+_ENTRIES_PER_STEP = 200  # Tables grow with the data, which must estimate them.
+_FEWEST_ENTRIES = 16_000_000  # Cheap enough to allow however little data there is.
+_MOST_ENTRIES = 200_000_000  # Bounds memory: 0.8 GB in float32.
+_LIGHT_SMOOTHING = 1e-4  # Tried even on little data, where half a count would be much more.
+_N_SMOOTHINGS = 40  # A grid with several values in each power of ten.
 
 
 class Learner(BaseEstimator):
@@ -79,9 +84,9 @@ def smoothed_scores(model: PSR, held_out: Sequences) -> tuple[float, np.ndarray]
     outcomes = held_out.outcomes[held_out.actions != OPENING].clip(max=held_out.n_outcomes)
     # The codec has counted the held-out steps too, which would flatter the frequencies.
     counts = np.r_[model.codec.counts.sum(axis=0), 0]
-    others = (counts - np.bincount(outcomes, minlength=len(counts))).clip(0) + 0.5
+    others = (counts - np.bincount(outcomes, minlength=len(counts))).clip(0) + HALF_COUNT
     frequencies = (1 - model.columns.novelty) * others[outcomes] / others.sum()
-    weights = np.geomspace(min(0.5 / held_out.n_steps, 1e-4), 1, 40)
+    weights = np.geomspace(min(HALF_COUNT / held_out.n_steps, _LIGHT_SMOOTHING), 1, _N_SMOOTHINGS)
     scores = [np.log((1 - weight) * plain + weight * frequencies) for weight in weights]
     totals = np.sum(scores, axis=1)
     best = np.argmax(totals >= totals.max() - 1)  # One nat is noise, and less smoothing is safer.

@@ -9,9 +9,12 @@ from psr_gym.data.episodes import Episodes
 from psr_gym.data.shards import Shards
 from psr_gym.model.psr import PSR
 
-_SAMPLED_STEPS, _SAMPLED_ENTRIES, _SAMPLED_SHARDS = 50_000, 2_000_000, 8
-_PENALTIES = np.geomspace(1e-2, 1e6, 9)[:, None]
-_FEWEST_TRIES = 10
+_SAMPLED_STEPS = 50_000  # Bounds the time of filtering.
+_SAMPLED_ENTRIES = 2_000_000  # Steps times rank, which bounds the memory of the states.
+_SAMPLED_SHARDS = 8  # The fewest that are read, since shards may differ in their policy.
+_PENALTIES = np.geomspace(1e-2, 1e6, 9)[:, None]  # From hardly any shrinkage to nearly all.
+_FEWEST_TRIES = 10  # Of an input. With fewer, cross-validation cannot judge a fit.
+_NEGLIGIBLE = 1e-9  # Above rounding error, and far below a count or a real difference.
 
 
 def with_reward_vectors(model: PSR, source: Episodes | Shards) -> PSR:
@@ -22,7 +25,7 @@ def with_reward_vectors(model: PSR, source: Episodes | Shards) -> PSR:
     codec, episodes = model.codec, sample_for(model, source)
     steps, inputs, outcomes = known_steps(model, episodes, episodes.rewarded)
     rewards, positions = episodes.rewards[steps], episodes.step_positions[steps]
-    if np.allclose(rewards, codec.rewards[inputs, outcomes], rtol=1e-9, atol=0):
+    if np.allclose(rewards, codec.rewards[inputs, outcomes], rtol=_NEGLIGIBLE, atol=0):
         return model
     states = model.dynamics.normalised(model.filter(episodes)[positions])
     vectors = outcome_rewards(model)
@@ -51,7 +54,7 @@ def outcome_rewards(model: PSR) -> np.ndarray:
     for action, rewards in enumerate(codec.rewards):
         odds = model.operators.products(corners, np.full(model.rank, action), model.normalizer)
         # A spectral model's odds do not quite add up, which must not scale the bulk of a reward.
-        usual = np.average(rewards, weights=codec.counts[action] + 1e-9)
+        usual = np.average(rewards, weights=codec.counts[action] + _NEGLIGIBLE)
         vectors[action] = usual * model.normalizer + odds @ (rewards - usual)
     return vectors
 

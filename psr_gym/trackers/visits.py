@@ -10,10 +10,12 @@ from psr_gym.jit import kernel
 from psr_gym.storage import Record
 from psr_gym.trackers.base import Tracker
 
-_DISCOUNTS = np.array([1e-3, 0.5, 0.8, 0.93])
-_NEAREST_DISCOUNT = 0.9
-_LIKELY = 0.02
-"""Less likely states are left out, which bounds the work of a step."""
+_DISCOUNTS = np.array([1e-3, 0.5, 0.8, 0.93])  # They look about 1, 2, 5 and 14 moves ahead.
+_NEAREST_DISCOUNT = 0.9  # Gentle, so that a state tens of moves away still shows.
+_LIKELY = 0.02  # Less likely states are left out, which bounds the work of a step.
+_VISITED = 1e-3  # A state with less chance than this of being unvisited counts as visited.
+_NEGLIGIBLE = 1e-6  # Less becomes 0, since products that are subnormal are slow.
+_WHOLE = 1 << 24  # Scales a float32 up to 1 to a whole number, at its full precision near 1.
 
 
 class Visits(Tracker):
@@ -51,7 +53,7 @@ class Visits(Tracker):
         counted = _DISCOUNTS[:, None] ** distances[:, None]
         counted /= counted.sum(axis=2, keepdims=True).max(axis=0)
         closeness = np.hstack([counted, _NEAREST_DISCOUNT ** distances[:, None]])
-        closeness[closeness < 1e-6] = 0
+        closeness[closeness < _NEGLIGIBLE] = 0
         self._tables = moves, np.ascontiguousarray(closeness, np.float32)
         self._width = rank + n_actions * closeness.shape[1] + 1
 
@@ -94,9 +96,9 @@ def _visit(
     rank, n_kinds = closeness.shape[:2]
     zero, one = np.float32(0), np.float32(1)
     for state in range(rank):
-        features[state] = belief[state] if belief[state] > 1e-6 else zero
+        features[state] = belief[state] if belief[state] > _NEGLIGIBLE else zero
         left = unvisited[state] * (one - belief[state])
-        unvisited[state] = left if left > 1e-3 else zero
+        unvisited[state] = left if left > _VISITED else zero
     features[rank:] = 0
     features[-1] = unvisited.mean()
     sources, arrivals = np.flatnonzero(belief > _LIKELY), np.empty(rank, np.float32)
@@ -127,8 +129,8 @@ def _most(closeness: np.ndarray, unvisited: np.ndarray) -> np.float32:
     # In whole numbers, because a maximum of floats does not vectorise.
     most = np.int32(0)
     for state in range(len(closeness)):
-        most = max(most, np.int32(closeness[state] * unvisited[state] * np.float32(1 << 24)))
-    return np.float32(most / (1 << 24))
+        most = max(most, np.int32(closeness[state] * unvisited[state] * np.float32(_WHOLE)))
+    return np.float32(most / _WHOLE)
 
 
 @kernel

@@ -11,12 +11,16 @@ from psr_gym.model.filtering import apply_operator
 from psr_gym.model.operators import Operators
 from psr_gym.model.psr import PSR
 
-_MAX_HORIZON = 200
-_HORIZONS = 5
-_TOLERANCE = 1e-5
-_SUCCESSORS = 6_000
-_UNLIKELY = (1e-4, 2e-2)
-_SWEEPS = 3
+_MAX_HORIZON = 200  # Steps. It bounds the work, and the lower bound, at a discount near 1.
+_HORIZONS = 5  # Of backups, after which less than 1% of the starting error is left.
+_EXTRA_ITERATIONS = 10  # So that plans can improve several times even at a short horizon.
+_SWEEPS = 3  # For each iteration. They are cheaper, since they choose no plans.
+_TOLERANCE = 1e-5  # Of the largest reward. Smaller gains are near float32's rounding.
+_SUCCESSORS = 6_000  # So many outcomes get a plan of their own, which bounds an iteration's work.
+_UNLIKELY = (1e-4, 2e-2)  # Whatever that number, a rarer one never does and a commoner one always.
+_NOTABLE = 5e-3  # Of a successor's largest entry. Dropping smaller ones keeps it sparse.
+_NEGLIGIBLE = 1e-12  # Less becomes 0, since products that are subnormal are slow.
+_BARRED = -1e30  # Below any value, and finite in float32.
 
 SparseRows = tuple[np.ndarray, np.ndarray, np.ndarray]  # offsets, entries and values
 
@@ -50,11 +54,11 @@ def value_vectors(
     likely[0], likely[:, outlook.going_on == 0] = True, False
     triples = np.argwhere(likely)
     successors = _successors(outlook.operators, points, triples)
-    barred = np.where(codec.masks.rows != 0, 0, -1e30).astype(np.float32)
+    barred = np.where(codec.masks.rows != 0, 0, _BARRED).astype(np.float32)
     successor_masks = codec.outcomes.rows[triples[:, 2], MASK_FIELD]
     back_up, everyone = _Backup(outlook, rewards, discount), np.arange(len(points))
 
-    horizon = min(1 / max(1 - discount, 1e-9), _MAX_HORIZON)
+    horizon = 1 / max(1 - discount, 1 / _MAX_HORIZON)
     worst = np.where(masks, points @ rewards.T, -np.inf).max(axis=1)[n_actions:].min()
     floor = horizon * (min(worst, 0) if outlook.going_on.min() < 1 else worst) * model.normalizer
     vectors, actions = np.tile(floor.astype(np.float32), (len(points), 1)), masks.argmax(axis=1)
@@ -67,7 +71,7 @@ def value_vectors(
         at = at[better]
         vectors[at], values[at], actions[at] = offered[better], worth[better], action[better]
 
-    for _ in range(10 + int(_HORIZONS * horizon / (1 + _SWEEPS))):
+    for _ in range(_EXTRA_ITERATIONS + int(_HORIZONS * horizon / (1 + _SWEEPS))):
         distinct = _distinct(vectors, actions)
         columns, penalties = vectors[distinct].T.copy(), barred[:, actions[distinct]].copy()
         best = distinct[_best_columns(successors, columns, penalties, successor_masks)]
@@ -99,7 +103,7 @@ class _Backup:
     def __init__(self, outlook: Outlook, rewards: np.ndarray, discount: float) -> None:
         self._operators, self._rewards = outlook.operators, rewards.astype(np.float32)
         self._matrices = (discount * outlook.operators.matrices).astype(np.float32)
-        self._matrices[np.abs(self._matrices) < 1e-12] = 0  # Subnormal products are slow.
+        self._matrices[np.abs(self._matrices) < _NEGLIGIBLE] = 0
         self._going_on, self._by_state = (array.astype(np.float32) for array in outlook[1:])
         # Outcomes that share a matrix, as all do in a factored model, share its product too.
         self._groups = [
@@ -152,7 +156,7 @@ def _successors(operators: Operators, points: np.ndarray, triples: np.ndarray) -
         for entry in block:
             largest = max(largest, abs(state[entry]))
         for entry in block:
-            if abs(state[entry]) > 5e-3 * largest:
+            if abs(state[entry]) > _NOTABLE * largest:
                 entries.append(entry)
                 values.append(state[entry] / largest)
         offsets[row + 1] = len(entries)

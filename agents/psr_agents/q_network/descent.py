@@ -7,8 +7,11 @@ import numpy as np
 from psr_agents.q_network.agent import Layer, activations
 from psr_gym.jit import kernel
 
-_LEARNING_RATE = 1e-3
-_MOMENTUM_RATE, _VARIANCE_RATE = 0.1, 0.002
+_LEARNING_RATE = 1e-3  # Adam's usual one.
+_MOMENTUM_RATE, _VARIANCE_RATE = 0.1, 0.002  # Adam's 1 - β: memories of 10 and 500 batches.
+_EPSILON = np.float32(1e-6)  # Adam's ε: a vanishing gradient is not scaled up to a full step.
+_LEAST_SLOPE = np.float32(1e-15)  # Keeps unused weights from subnormal numbers, which are slow.
+_AVERAGED_PART = 10  # Early on, the average spans the latest tenth, and so forgets the start.
 
 
 class Descent:
@@ -77,18 +80,17 @@ class Descent:
         self.gradient(inputs, actions, targets)
         self._n_steps += 1
         rate = _LEARNING_RATE * (1 - (1 - _VARIANCE_RATE) ** self._n_steps) ** 0.5
-        averaging = max(averaging, 10 / (10 + self._n_steps))
+        averaging = max(averaging, _AVERAGED_PART / (_AVERAGED_PART + self._n_steps))
         _adam(self._rows, np.float32(rate), np.float32(decay), np.float32(averaging))
 
 
 @kernel
 def _adam(rows: np.ndarray, rate: np.float32, decay: np.float32, averaging: np.float32) -> None:
     live, averaged, gradient, momentum, variance = rows[0], rows[1], rows[2], rows[3], rows[4]
-    # The small constants keep unused weights from decaying into subnormal numbers, which are slow.
     for at in range(len(live)):
-        slope = gradient[at] + np.float32(1e-15)
+        slope = gradient[at] + _LEAST_SLOPE
         momentum[at] += np.float32(_MOMENTUM_RATE) * (slope - momentum[at])
         variance[at] += np.float32(_VARIANCE_RATE) * (slope * slope - variance[at])
-        live[at] -= rate * momentum[at] / (np.sqrt(variance[at]) + np.float32(1e-6))
+        live[at] -= rate * momentum[at] / (np.sqrt(variance[at]) + _EPSILON)
         live[at] -= decay * live[at]
         averaged[at] += averaging * (live[at] - averaged[at])

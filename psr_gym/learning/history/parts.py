@@ -13,16 +13,18 @@ from psr_gym.data.rows import number_rows
 from psr_gym.data.symbols.signals import Signals
 from psr_gym.learning.latent.likelihood import LikelihoodLearner
 
-MAX_PARTS = 3
-MAX_PART_SYMBOLS = 128
-_MAX_TRANSITIONS = 1 << 20
-_MAX_STEPS = 50_000
-_MAX_COLUMNS = 32
-_MAX_VALUES = 256
-_DEPTHS = 6
-_MIN_REPEATS = 0.2
-_NOISE, _STEADY = 0.95, 0.25
-_DEPENDENT = 0.01
+MAX_PARTS = 3  # Each costs a fit, and a filter at every step.
+MAX_PART_SYMBOLS = 128  # With more, `LikelihoodLearner` gives each symbol states of its own.
+_MAX_TRANSITIONS = 1 << 20  # Actions times states squared, which bounds the work of a step.
+_MAX_STEPS = 50_000  # Bounds the time of sorting pasts.
+_MAX_COLUMNS = 32  # Bounds the time of comparing each pair.
+_MAX_VALUES = 256  # A column with more is more like a measurement than a label.
+_DEPTHS = 6  # Pasts of 1, 2, 4, ... 32 steps. Longer ones seldom recur.
+_MIN_REPEATS = 0.2  # The share of pasts that must recur, or those that do are not typical.
+_NOISE = 0.95  # A surprise this near to that of chance means that the past says nothing.
+_STEADY = 0.25  # A surprise this far below it means that a column follows almost surely.
+_DEPENDENT = 0.01  # The square of Cramér's V, of which 0.1 is a weak association.
+_CHANCE_MARGIN = 3  # Standard errors, or multiples of what chance gives, that evidence must pass.
 
 
 @dataclass(eq=False, repr=False)
@@ -135,7 +137,7 @@ class _Table:
                 by_chance = len(alike) * (1 - shares @ shares)
                 differing = np.count_nonzero(values[alike] != values[alike + 1])
                 # An upper bound, so that a few lucky repeats do not pass for a rule.
-                bound = differing + 3 * np.sqrt(differing + 1)
+                bound = differing + _CHANCE_MARGIN * np.sqrt(differing + 1)
                 least[at] = min(least[at], bound / max(by_chance, 1))
             earlier = np.maximum(np.arange(len(pasts)) - 2**power, self._resets)
             pasts = _joined(pasts, pasts[earlier])
@@ -156,7 +158,7 @@ class _Table:
             joint = np.zeros((values[one].max() + 1, values[other].max() + 1))
             np.add.at(joint, (values[one], values[other]), 1)
             strength = (joint**2 / np.outer(joint.sum(axis=1), joint.sum(axis=0))).sum() - 1
-            by_chance = 3 * joint.size / len(self._steps)
+            by_chance = _CHANCE_MARGIN * joint.size / len(self._steps)
             linked[one, other] = strength > by_chance + _DEPENDENT * (min(joint.shape) - 1)
         n_groups, labels = connected_components(linked, directed=False)
         return [np.array(columns)[labels == label].tolist() for label in range(n_groups)]

@@ -10,13 +10,20 @@ import numpy as np
 from psr_gym import checks
 from psr_gym.data.symbols.codec import OPENING_FIELDS, Codec
 from psr_gym.data.symbols.sequences import MIDWAY, UNKNOWN_OPENING
-from psr_gym.learning.base import affordable_entries
+from psr_gym.learning.base import HALF_COUNT, affordable_entries
 from psr_gym.learning.latent.forward_backward import Parameters
 from psr_gym.model.operators import Operators
 from psr_gym.model.psr import PSR
 
-_FLOOR = np.float32(1e-9)
-_SHARING = np.array([0.3, 3, 30, 300, 3e4], np.float32)
+TRACE_COUNT = 1e-3  # Added to counts that divide, so that empty ones give no 0 / 0.
+_TINY = 1e-30  # Keeps a divisor or a logarithm finite in float32.
+_FLOOR = np.float32(1e-9)  # Of a resemblance, so that no opening rules a state out.
+_LEAST_SMOOTHING = 1e-6  # Keeps float32 products clear of underflow, however much data there is.
+_UNUSED_VISITS = 0.1  # Given to every state, so that an unused one can still be reached.
+_VISITS_PER_ARRIVAL = 100  # Visits by any action count this much less than the action's own.
+_NOTABLE_COUNT = 0.05  # Smaller ones are many, and weigh little in the choice of sharing.
+_UNSEEN_START = 0.01  # Mixed into the initial state, so that the filter survives a new start.
+_SHARING = np.array([0.3, 3, 30, 300, 3e4], np.float32)  # From nearly none to nearly complete.
 SHARED, SEPARATE = float(_SHARING[-1]), float(_SHARING[0])
 
 
@@ -71,7 +78,7 @@ class LatentCounts:
     @cached_property
     def occupancy(self) -> np.ndarray:
         """The expected number of visits to each state."""
-        return self.emissions.sum(axis=(0, 1)) + self.starts.sum(axis=0) + np.float32(1e-3)
+        return self.emissions.sum(axis=(0, 1)) + self.starts.sum(axis=0) + TRACE_COUNT
 
     @cached_property
     def blocks(self) -> np.ndarray:
@@ -87,16 +94,16 @@ class LatentCounts:
 
     @cached_property
     def parameters(self) -> Parameters:
-        usual = _normalised(self.occupancy + 0.1, 0)
-        arrivals = self.emissions.sum(axis=1, keepdims=True) + self.occupancy / 100 + 0.1
+        usual = _normalised(self.occupancy + _UNUSED_VISITS, 0)
+        arrivals = self.emissions.sum(axis=1, keepdims=True) + self.occupancy / _VISITS_PER_ARRIVAL
         # Where an action was rarely tried, it leads where it usually does, or where others did.
         departures = self._smoothed(self.transitions.sum(axis=0), usual, 1)
-        expected = (_normalised(arrivals, 2) + departures) / 2
+        expected = (_normalised(arrivals + _UNUSED_VISITS, 2) + departures) / 2
         transitions = self._smoothed(self.transitions, expected, 2)
 
         pooled = self.emissions.sum(axis=0)
-        frequencies = _normalised((pooled.sum(axis=1, keepdims=True) + 0.5) * self._can_emit, 0)
-        shared = self._smoothed(pooled, frequencies, 0)
+        frequencies = (pooled.sum(axis=1, keepdims=True) + HALF_COUNT) * self._can_emit
+        shared = self._smoothed(pooled, _normalised(frequencies, 0), 0)
         sharing = self.prior.sharing or self._sharing(shared)
         emissions = _normalised(self.emissions + sharing * shared, 1)
 
@@ -111,22 +118,20 @@ class LatentCounts:
         strength, discount, _ = self.prior
         kept = np.maximum(counts - discount, 0) if discount else counts
         totals = kept.sum(axis, keepdims=True)
-        # The floor keeps float32 products clear of underflow, however much data there is.
-        added = strength + 1e-6 * totals
+        added = strength + _LEAST_SMOOTHING * totals
         return (kept + added * mean) / (totals + added)
 
     def _sharing(self, shared: np.ndarray) -> np.float32:
         if len(self.emissions) == 1:
             return _SHARING[-1]
-        actions, outcomes, states = np.nonzero(self.emissions > 0.05)
+        actions, outcomes, states = np.nonzero(self.emissions > _NOTABLE_COUNT)
         counts = self.emissions[actions, outcomes, states]
         left_out = np.minimum(counts, 1)
         totals = self.emissions.sum(axis=1)[actions, states]
         strengths = _SHARING[:, None]
         odds = counts - left_out + strengths * shared[outcomes, states]
-        return _SHARING[
-            np.argmax(np.log(odds.clip(1e-30) / (totals - left_out + strengths)) @ counts)
-        ]
+        likelihoods = np.log(odds.clip(_TINY) / (totals - left_out + strengths)) @ counts
+        return _SHARING[likelihoods.argmax()]
 
     def _resemblance(self, emissions: np.ndarray) -> np.ndarray:
         """(openings, states): how well each state would explain what each opening shows."""
@@ -201,8 +206,7 @@ class LatentCounts:
             self.codec,
             Operators.factored(transitions, weights, *self.blocks.T),
             normalizer=np.ones(self.n_states),
-            # Episodes begin as those seen did; the small rest lets the filter recover if not.
-            initial_state=0.99 * opened + 0.01 * starts[UNKNOWN_OPENING],
+            initial_state=(1 - _UNSEEN_START) * opened + _UNSEEN_START * starts[UNKNOWN_OPENING],
             opening_states=starts[:UNKNOWN_OPENING],
             resting_state=starts[MIDWAY],
             state_bounds=np.array([np.zeros(self.n_states), np.ones(self.n_states)]),
@@ -217,4 +221,4 @@ def affordable_states(codec: Codec, n_inputs: int) -> int:
 
 
 def _normalised(weights: np.ndarray, axis: int) -> np.ndarray:
-    return weights / weights.sum(axis, keepdims=True).clip(1e-30)
+    return weights / weights.sum(axis, keepdims=True).clip(_TINY)

@@ -14,8 +14,14 @@ from psr_gym.learning.latent.counts import LatentCounts
 from psr_gym.learning.latent.forward_backward import Parameters, Run, expect, merge_losses
 from psr_gym.workers import Distributed, on_threads
 
-_SHARD_STEPS = 500_000
-_SINGLE_RUN_STEPS = 2_000
+_SHARD_STEPS = 500_000  # Few enough that counts in float32 keep their fractions.
+_SINGLE_RUN_STEPS = 2_000  # Too few to be worth a second thread.
+_MOST_LOCAL_SHARDS = 2  # A pass over so few is too quick to be worth joblib's dispatch.
+# The estimate of `Corpus.work`. It stands in for a clock, so that results can be repeated.
+_ITERATION_WORK, _PARAMETER_WORK = 1e5, 8  # The M-step: once, and for each parameter.
+_STEP_WORK, _STEP_LANES = 20, 2  # A step: once, and 1 for so many states of its block.
+_STATE_WORK, _STATE_LANES = 5, 12  # Likewise for each likely state of a step.
+_MERGE_WORK = 10  # `merge_losses`, for each step and each state of its block.
 
 Result = TypeVar("Result")
 
@@ -45,7 +51,7 @@ class Corpus:
             self.n_steps, self._shards = sequences.total_steps, sequences.shards.then(_runs)
             return
         self._shards = [[run] for run in _runs(self.sequences)]
-        if len(self._shards) > 2:
+        if len(self._shards) > _MOST_LOCAL_SHARDS:
             self._shards = Distributed(partial(list, shard) for shard in self._shards)
 
     def fresh(self) -> Self:
@@ -60,7 +66,7 @@ class Corpus:
         transitions, emissions, starts, _ = total.counts
         transitions *= model.parameters.transitions
         counts = replace(model, transitions=transitions, emissions=emissions, starts=starts)
-        self.work += 1e5 + 8 * (transitions.size + 2 * emissions.size)
+        self.work += _ITERATION_WORK + _PARAMETER_WORK * (transitions.size + 2 * emissions.size)
         return counts, total.log_likelihood / self.n_steps
 
     def score(self, model: LatentCounts) -> float:
@@ -70,15 +76,14 @@ class Corpus:
         """The log-likelihood lost by merging each pair of states."""
         parameters, occupancy = model.parameters, model.occupancy
         losses = reduce(np.add, self._map(partial(_merge_losses, parameters, occupancy)))
-        self.work += self.n_steps * 10 * self._width(model)
+        self.work += self.n_steps * _MERGE_WORK * self._width(model)
         return losses + np.transpose(losses)
 
     def _pass(self, model: LatentCounts, counting: bool) -> Statistics:
         total = reduce(_add, self._map(partial(_statistics, model.parameters, counting)))
         width = self._width(model)
-        self.work += (1 + counting) * (
-            self.n_steps * (20 + width / 2) + total.likely_states * (5 + width / 12)
-        )
+        per_step, per_state = _STEP_WORK + width / _STEP_LANES, _STATE_WORK + width / _STATE_LANES
+        self.work += (1 + counting) * (self.n_steps * per_step + total.likely_states * per_state)
         return total
 
     def _map(self, function: Callable[[list[Run]], Result]) -> Iterable[Result]:

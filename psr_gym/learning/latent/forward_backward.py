@@ -6,8 +6,13 @@ import numpy as np
 
 from psr_gym.jit import kernel
 
-_NEGLIGIBLE = np.float32(1e-4)
-_NOTABLE = np.float32(0.02)
+_NEGLIGIBLE = np.float32(1e-4)  # Less likely states leave the belief, which keeps it sparse.
+_NOTABLE = np.float32(0.02)  # A pair's merge is weighed only where one is this likely, for speed.
+_NEGLIGIBLE_BACKWARDS = _NEGLIGIBLE * _NOTABLE  # Finer, so that a rare path still gains counts.
+_SPARSE_COST = 10  # A loop over indices does not vectorise, so it must be this much shorter.
+_SMALLEST_PRODUCT = 1e-200  # Logarithms are slow, so they wait until a product nears underflow.
+_LEAST_RATIO, _MOST_RATIO = np.float32(1e-6), np.float32(1e6)  # Bound one position's say.
+_RATIOS_PER_LOGARITHM = 24  # A product of so many bounded ratios fits in float64.
 _ZERO = np.float32(0.0)
 _ONE, _TWO, _THREE, _FOUR = np.arange(1, 5, dtype=np.uint64)
 
@@ -102,7 +107,7 @@ def _forward(
                 joint[target] *= emissions[action, outcome, target]
                 total += joint[target]
             product *= float(total)
-            if product < 1e-200:
+            if product < _SMALLEST_PRODUCT:
                 log_likelihood, product = log_likelihood + np.log(product), 1.0
         scales[at] = scale = np.float32(1.0) / total
         for target in range(first, stop):
@@ -134,12 +139,12 @@ def _backward(
         for entry in range(offsets[at], offsets[at + 1]):
             target = states[entry]
             posterior = weights[entry] * future[target]
-            if posterior > _NEGLIGIBLE * _NOTABLE:
+            if posterior > _NEGLIGIBLE_BACKWARDS:
                 counts.emissions[action, outcome, target] += posterior
                 pull[target] = emissions[action, outcome, target] * future[target] * scales[at]
                 targets[n_targets] = target
                 n_targets += np.uint64(1)
-        sparse = 10 * n_targets < stop - first
+        sparse = _SPARSE_COST * n_targets < stop - first
         entry = offsets[at - 1]
         while not sparse and entry + _FOUR <= offsets[at]:
             (a, b, c, d), (wa, wb, wc, wd) = _four(states, entry), _four(weights, entry)
@@ -243,10 +248,10 @@ def merge_losses(parameters: Parameters, run: Run, occupancy: np.ndarray) -> np.
                             * (future[one] + share * (future[other] - future[one]))
                         )
                         ratio = np.float32(1) - posterior[one] - posterior[other] + merged
-                        ratio = min(max(ratio, np.float32(1e-6)), np.float32(1e6))
+                        ratio = min(max(ratio, _LEAST_RATIO), _MOST_RATIO)
                         ratios[one, other] *= np.float32(1) if counted[other] else ratio
                     uses[one] += 1
-                    if uses[one] % 24 == 0:
+                    if uses[one] % _RATIOS_PER_LOGARITHM == 0:
                         for other in range(first, stop):
                             losses[one, other] -= np.log(ratios[one, other])
                             ratios[one, other] = 1.0
@@ -258,7 +263,7 @@ def merge_losses(parameters: Parameters, run: Run, occupancy: np.ndarray) -> np.
                 earlier[source] = _ZERO
             for state in range(first, stop):
                 share = emitted[state] * future[state] * total / reach
-                if share > _NEGLIGIBLE * _NOTABLE:
+                if share > _NEGLIGIBLE_BACKWARDS:
                     for source in range(low, high):
                         earlier[source] += share * arriving[action, state, source]
             future, earlier = earlier, future

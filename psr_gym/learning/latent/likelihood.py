@@ -11,22 +11,25 @@ from psr_gym import checks, workers
 from psr_gym.data.symbols.codec import Codec
 from psr_gym.data.symbols.sequences import Sample, Sequences
 from psr_gym.data.symbols.signals import Signals
-from psr_gym.learning.base import Learner
+from psr_gym.learning.base import HALF_COUNT, Learner
 from psr_gym.learning.latent import starts
 from psr_gym.learning.latent.counts import SEPARATE, SHARED, LatentCounts, Prior, affordable_states
 from psr_gym.learning.latent.expectation import Corpus
 from psr_gym.learning.latent.search import Scored, Search
 from psr_gym.model.psr import PSR
 
-MAX_STATES = 8_192
-_MOST_UNBLOCKED_SYMBOLS = 128
-_MOST_UNBLOCKED_STATES = 640
-_MOST_EXTRA_STATES = 2_048  # In a block model, beyond one for each symbol.
-_WORK_PER_STEP = 2e5
+MAX_STATES = 8_192  # One action's transitions then take 256 MiB.
+_MOST_UNBLOCKED_SYMBOLS = 128  # With more, it is too slow to let every state emit each of them.
+_MOST_UNBLOCKED_STATES = 640  # Without blocks, a step costs up to the square of this.
+_MOST_EXTRA_STATES = 2_048  # Beyond one for each symbol. A step costs only its own block.
+_WORK_PER_STEP = 2e5  # The budget: about 0.2 ms of arithmetic for each step of data.
 _BONUS_STEPS = 5_000  # So that little data still gets a search.
-_WARM_ITERATIONS = 6
-_SEARCH_STEPS = 250_000
-_SCATTERED_STATES = 32
+_WARM_ITERATIONS = 6  # Few, since an earlier model is already near an optimum.
+_SEARCH_STEPS = 250_000  # Bounds the time of the search. A last pass reads all the data.
+_JUDGED_STEPS = _SEARCH_STEPS // 4  # The held-out fifth that goes with so many.
+_MOST_SMOOTHING = 1e-3  # On little data, half a count's share would blur sure predictions.
+_STEPS_PER_TRANSITION = 25  # Sizes a random start, so that the data can estimate it.
+_START_STATES = (4, 32)  # Enough to differ, and few enough to climb quickly; splits add more.
 
 
 @dataclass(eq=False, repr=False)
@@ -70,7 +73,7 @@ class LikelihoodLearner(Learner):
         corpus = Corpus(training.sample(_SEARCH_STEPS))
         effort = checks.real_number("effort", self.effort)
         budget = effort * _WORK_PER_STEP * (corpus.n_steps + _BONUS_STEPS)
-        search = Search(corpus, Corpus(held_out.sample(_SEARCH_STEPS // 4)), budget, most, rng)
+        search = Search(corpus, Corpus(held_out.sample(_JUDGED_STEPS)), budget, most, rng)
 
         earlier = None
         if self.warm_start and hasattr(self, "counts_") and chain_is_affordable(codec):
@@ -93,7 +96,7 @@ class LikelihoodLearner(Learner):
             training, held_out = sequences.split()
             if held_out is not training:
                 counts = counts.plus(Corpus(held_out).expectation(counts)[0])
-        return replace(counts.model(), smoothing=min(0.5 / n_steps, 1e-3))
+        return replace(counts.model(), smoothing=min(HALF_COUNT / n_steps, _MOST_SMOOTHING))
 
 
 def is_blocked(codec: Codec) -> bool:
@@ -114,7 +117,7 @@ def _best_start(search: Search, codec: Codec, blocked: bool) -> Scored:
     sharp = starts.chain(search.training.sequences, codec, blocked)
     if blocked:
         return search.judge(sharp)
-    size = int(np.clip(np.sqrt(search.training.n_steps) / 5, 4, _SCATTERED_STATES))
+    size = int(np.clip(np.sqrt(search.training.n_steps / _STEPS_PER_TRANSITION), *_START_STATES))
     size = min(size, search.max_states, affordable_states(codec, codec.n_inputs))
     climbs = [partial(_from_chain, sharp, size)] if sharp.n_states <= search.max_states else []
     climbs += [

@@ -6,19 +6,31 @@ from typing import NamedTuple
 
 import numpy as np
 
-from psr_gym.learning.latent.counts import LatentCounts, Prior, affordable_states
+from psr_gym.learning.latent.counts import TRACE_COUNT, LatentCounts, Prior, affordable_states
 from psr_gym.learning.latent.expectation import Corpus
 
-_MOMENTUM = np.float32(0.8)
-_MIN_VISITS_TO_SPLIT = 10
-_PATIENCE = 10
-_NATS_PER_STATE = 0.2
-_KEEP_PROBABILITIES = (0.9, 0.99, 0.7)
-_BUDGET_AFTER_FAILURES = (1, 1, 0.4, 0.3, 0.2, 0)
-_MERGE_PENALTIES = (2, 2, 4, 8, 16, 32)
-_MIN_ITERATIONS, _MAX_ITERATIONS = 12, 150
-_FINAL_PRIORS = (Prior(1.0, 0.3), Prior(0.1, 0.3), Prior(0.1, 1.0), Prior(0.01, 0.3))
-_CAUTIOUS_PRIORS = (Prior(3.0), Prior(10.0), Prior(30.0))
+# Climbing. Scores are compared in nats over all the held-out steps, of which one is noise.
+_MIN_ITERATIONS = 12  # The copies of a split state need several to draw apart.
+_MAX_ITERATIONS = 150  # Bounds a climb whose iterations are cheap.
+_PATIENCE = 10  # Iterations without a gain that make a plateau.
+_CLIMB_SHARE = 1 / 25  # Of the budget, so that it lasts for many climbs.
+_PLATEAU_SHARE = 1 / 150  # Cheap iterations are worth waiting out a plateau for; dear ones are not.
+_MOMENTUM = np.float32(0.8)  # Below 1, so that a falling count stays positive.
+_MOST_GROWTH = 2  # Of the ratio that momentum repeats, which is wild for counts near zero.
+_OVERSHOOT = 1e-3  # A loss of so many nats a step in training pauses the momentum.
+# Splitting and merging.
+_MIN_VISITS_TO_SPLIT = 10  # With fewer, the data cannot tell two copies apart.
+_KEEP_PROBABILITIES = (0.9, 0.99, 0.7)  # In turn: memories of about 10, 100 and 3 steps.
+_NATS_PER_STATE = 0.2  # Each state must earn a little, so that ties go to the smaller model.
+_GAIN_NATS = 2  # A round that gains less has failed.
+_SETBACK_NATS = 20  # A model that falls less far behind goes on, and may leave a local optimum.
+_BUDGET_AFTER_FAILURES = (1, 1, 0.4, 0.3, 0.2, 0)  # Each in a row makes a gain less likely.
+_MERGE_PENALTIES = (2, 2, 4, 8, 16, 32)  # Nats that a saved parameter may cost, at each stage.
+_MERGE_ITERATIONS = 3  # Few, since a merge changes little.
+# Finishing.
+_FINAL_PRIORS = (Prior(1.0, 0.3), Prior(0.1, 0.3), Prior(0.1, 1.0), Prior(0.01, 0.3))  # Sharper.
+_CAUTIOUS_PRIORS = (Prior(3.0), Prior(10.0), Prior(30.0))  # For noisy or little data.
+_POLISH_ITERATIONS = 8  # Few, since only the prior has changed.
 
 
 class Scored(NamedTuple):
@@ -49,7 +61,6 @@ class Search:
         return Scored(counts, self.held_out.score(counts))
 
     def merit(self, model: Scored) -> float:
-        """Each state must earn a little, so that ties go to the smaller model."""
         return model.score - _NATS_PER_STATE * model.counts.n_states / self.held_out.n_steps
 
     def best(self, *models: Scored) -> Scored:
@@ -69,15 +80,15 @@ class Search:
         for iteration in range(iterations):
             expected, reached = self.training.expectation(counts)
             counts = expected
-            if previous is not None and reached > likelihood - 1e-3 and iteration < iterations - 1:
+            rising = reached > likelihood - _OVERSHOOT
+            if previous is not None and rising and iteration < iterations - 1:
                 counts = _extrapolated(expected, previous)
             previous, likelihood = expected, reached
             current = self.judge(counts)
             best = current if best is None or keep_last else self.best(best, current)
             if current.score > record + 1 / self.held_out.n_steps:
                 record, gained_at = current.score, iteration
-            # Cheap iterations are worth waiting out a plateau for; dear ones are not.
-            share = 1 / 150 if iteration - gained_at >= _PATIENCE else 1 / 25
+            share = _PLATEAU_SHARE if iteration - gained_at >= _PATIENCE else _CLIMB_SHARE
             if self.work - began > share * self.budget and iteration + 1 >= _MIN_ITERATIONS:
                 break
         assert best is not None
@@ -93,10 +104,10 @@ class Search:
                 break
             doubled = self.climb(self._split(current.counts, next(keeps)), keep_last=True)
             current = self.shrink(doubled)
-            gained = self.merit(current) > self.merit(best) + 2 / self.held_out.n_steps
+            gained = self.merit(current) > self.merit(best) + _GAIN_NATS / self.held_out.n_steps
             failures = 0 if gained else failures + 1
             best = self.best(best, current)
-            if current.score < best.score - 20 / self.held_out.n_steps:
+            if current.score < best.score - _SETBACK_NATS / self.held_out.n_steps:
                 current = best
         return best
 
@@ -108,7 +119,7 @@ class Search:
             kept = np.unique(into)
             if len(kept) == len(into):
                 continue
-            smaller = self.climb(model.counts.merge(into), 3)
+            smaller = self.climb(model.counts.merge(into), _MERGE_ITERATIONS)
             if penalty > _MERGE_PENALTIES[0] and self.merit(smaller) < self.merit(model):
                 break
             # Later merges touch few states, so the costs of the rest still hold.
@@ -122,7 +133,7 @@ class Search:
             before = model
             for prior in priors:
                 counts = model.counts.with_prior(prior)
-                rival = self.best(self.judge(counts), self.climb(counts, 8))
+                rival = self.best(self.judge(counts), self.climb(counts, _POLISH_ITERATIONS))
                 if rival.score <= model.score:
                     break
                 model = rival
@@ -162,7 +173,8 @@ def _extrapolated(counts: LatentCounts, previous: LatentCounts) -> LatentCounts:
     """Carry each count on in the direction that it moved, which about halves EM's iterations."""
 
     def further(now: np.ndarray, before: np.ndarray) -> np.ndarray:
-        return now * (1 - _MOMENTUM + _MOMENTUM * np.minimum((now + 1e-3) / (before + 1e-3), 2))
+        growth = np.minimum((now + TRACE_COUNT) / (before + TRACE_COUNT), _MOST_GROWTH)
+        return now * (1 - _MOMENTUM + _MOMENTUM * growth)
 
     return replace(
         counts,

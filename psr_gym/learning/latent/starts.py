@@ -14,7 +14,12 @@ from psr_gym.data.symbols.codec import MASK_FIELD, REWARD_FIELD, SYMBOL_FIELD, C
 from psr_gym.data.symbols.sequences import MIDWAY, OPENING, UNKNOWN_OPENING, Sequences
 from psr_gym.learning.latent.counts import LatentCounts, Prior, affordable_states
 
-_CLUSTERED_DIRECTIONS = 32
+_CLUSTERED_DIRECTIONS = 32  # Bounds the time of the SVD and of k-means.
+_SVD_PASSES = 20  # More than usual, since the leading singular values may lie close.
+_COARSENING = 1.5  # Each chain has so many times fewer clusters: a few sizes, none far from best.
+_BLUR_STEPS = 3  # Reaches symbols that are near, but seldom next to each other.
+_LINGERING = 4  # The weight of staying put, beside 1 for the counts and 1 for their blur.
+_SCATTERED_COUNT = 10  # The mean of a random count, which must outweigh the prior's strength.
 
 
 def frequencies(sequences: Sequences, codec: Codec) -> LatentCounts:
@@ -41,7 +46,7 @@ def coarse_chains(
     # Adding the mean keeps rare symbols from taking over the leading directions.
     rows, columns = ((n + n.mean()) ** -0.5 for n in map(neighbours.sum, (1, 0)))
     scaled = (neighbours * rows[:, None] * columns).tocsr()
-    places = randomized_svd(scaled, _CLUSTERED_DIRECTIONS, n_iter=20, random_state=0)[0]
+    places = randomized_svd(scaled, _CLUSTERED_DIRECTIONS, n_iter=_SVD_PASSES, random_state=0)[0]
     for n_inputs in sorted({1, codec.n_inputs}):
         size = min(affordable_states(codec, n_inputs), n_symbols)
         while size:
@@ -50,7 +55,7 @@ def coarse_chains(
                 points = normalize(places[:, :size])
                 groups = vq(points, kmeans(points, rng.choice(points, size, replace=False))[0])[0]
             yield _chain_of_groups(sequences, codec, groups, n_inputs)
-            size = size * 2 // 3
+            size = int(size / _COARSENING)
 
 
 def _symbols_seen(sequences: Sequences, codec: Codec) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -89,11 +94,11 @@ def blurred(sharp: LatentCounts) -> LatentCounts:
     together = sharp.transitions.sum(axis=0)
     together = together + together.T + same
     neighbours = together / together.sum(axis=1, keepdims=True)
-    nearby = (neighbours + np.linalg.matrix_power(neighbours, 3)) / 2
+    nearby = (neighbours + np.linalg.matrix_power(neighbours, _BLUR_STEPS)) / 2
     visits = sharp.transitions.sum(axis=2, keepdims=True)
     return replace(
         sharp,
-        transitions=(sharp.transitions + visits * (nearby + 4 * same)) / 6,
+        transitions=(sharp.transitions + visits * (nearby + _LINGERING * same)) / (2 + _LINGERING),
         emissions=(sharp.emissions + sharp.emissions @ nearby) / 2,
     )
 
@@ -104,7 +109,7 @@ def scattered(
     """Random and vague, which suits states that no single observation reveals."""
     counts = LatentCounts.zeros(codec, n_states).with_prior(Prior(sharing=sharing))
     for array in counts.transitions, counts.emissions, counts.starts:
-        array += 10 * rng.standard_exponential(array.shape, np.float32)
+        array += _SCATTERED_COUNT * rng.standard_exponential(array.shape, np.float32)
     counts.emissions[...] *= (codec.counts.sum(axis=0) / codec.counts.sum(axis=0).mean())[:, None]
     if sharing > 1:
         counts.emissions[...] = counts.emissions[0]
