@@ -53,7 +53,7 @@ class TabularEnv(CompiledEnv):
         self, states: np.ndarray, streams: np.ndarray, commands: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
         before = states[:, PLACE].copy()
-        _advance_all(*self._tables, states, streams, commands)
+        _advance_all(self._tables, states, streams, commands)
         paid = self.pomdp.rewards[commands.clip(0), before, states[:, PLACE], states[:, SYMBOL]]
         return np.where(commands >= 0, paid, 0.0), np.zeros(len(states), bool)
 
@@ -132,14 +132,9 @@ def _advance_one(
 
 @kernel
 def _advance_all(
-    offsets: np.ndarray,
-    outcomes: np.ndarray,
-    edges: np.ndarray,
-    n_states: int,
-    states: np.ndarray,
-    streams: np.ndarray,
-    commands: np.ndarray,
+    tables: tuple, states: np.ndarray, streams: np.ndarray, commands: np.ndarray
 ) -> None:
+    offsets, outcomes, edges, n_states = tables
     for copy, command in enumerate(commands):
         if command >= RESTART:
             _advance_one(offsets, outcomes, edges, n_states, states[copy], streams[copy], command)
