@@ -1,4 +1,5 @@
 from . import envs as envs
+from .checks import LimitError as LimitError
 from .data.collect.loop import collect as collect
 from .data.collect.parallel import collect_in_parallel as collect_in_parallel
 from .data.collect.parallel import collect_shards as collect_shards

@@ -9,6 +9,10 @@ from numpy.typing import ArrayLike, DTypeLike
 MAX_ARRAY_BYTES = 4 << 30
 
 
+class LimitError(ValueError):
+    """A problem is too large for what was asked of it, though nothing in it is wrong."""
+
+
 def whole_number(name: str, value: object, low: int = 1, high: float = math.inf) -> int:
     if isinstance(value, bool) or not isinstance(value, Integral) or not low <= int(value) <= high:
         raise ValueError(f"{name} must be a whole number {_span(low, high)}, not {value!r}")
@@ -55,6 +59,11 @@ def allocation(what: str, *shape: int, item_bytes: int = 8) -> None:
     """Refuse an array of this shape before it is made, if it is past the limit."""
     size = math.prod(map(int, shape)) * item_bytes
     if size > MAX_ARRAY_BYTES:
-        raise ValueError(
+        raise LimitError(
             f"{what} would take {size >> 30:,} GiB; the limit is {MAX_ARRAY_BYTES >> 30} GiB"
         )
+
+
+def within_limit(what: str, count: int, limit: int) -> None:
+    if count > limit:
+        raise LimitError(f"{what} would be {count:,}; the limit is {limit:,}")

@@ -34,10 +34,12 @@ KINDS = {
     "side by side": "psr_gym.trackers.side_by_side:SideBySide",
     "visits": "psr_gym.trackers.visits:Visits",
     "fitted Q": "psr_agents.fitted_q.agent:FittedQ",
+    "trees": "psr_agents.fitted_q.trees:Trees",
     "forest": "psr_agents.fitted_q.forest:Forest",
     "point-based agent": "psr_agents.point_based.agent:PointBased",
     "Q-network": "psr_agents.q_network.agent:QNetwork",
     "random agent": "psr_agents.random_agent:RandomAgent",
+    "policy": "psr_agents.policy:Policy",
 }
 """The class of each kind of object. A file can name no other, so loading runs no foreign code."""
 
@@ -46,7 +48,16 @@ _RETIRED_KINDS = {
 }
 """Kinds of version 1, each with the kind and the fields that now say the same."""
 
-_NEW_IN_VERSION_2 = {"whole", "texts", "missing_rewards", "shown", "as_numbers", "raw"}
+_NEW_IN_VERSION_2 = {
+    "whole",
+    "texts",
+    "missing_rewards",
+    "shown",
+    "as_numbers",
+    "raw",
+    "fingerprint",
+    "masks_by_component",
+}
 """Fields that are left out when None. A file without them is of version 1, for any release."""
 
 
@@ -117,7 +128,7 @@ class Storable:
 
 
 def load(path: FilePath) -> Any:
-    """Whatever a file written by `save` holds: a tracker, episodes or an agent."""
+    """Whatever a file written by `save` holds: a tracker, episodes, an agent or a policy."""
     return Storable.load(path)
 
 

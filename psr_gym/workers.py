@@ -29,6 +29,14 @@ def stream(
     return _results([delayed(task)() for task in tasks], n_jobs, ordered)
 
 
+def side_by_side(tasks: Sequence[Callable[[], Result]]) -> list[Result]:
+    """Run long tasks that change objects of this process, each on a thread while cores last."""
+    if len(tasks) == 1 or _n_jobs() == 1:
+        return [task() for task in tasks]
+    n_threads = min(len(tasks), cpu_count())
+    return Parallel(n_threads, backend="threading")(delayed(task)() for task in tasks)
+
+
 def on_threads(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
     """`map` in this process, for calls shorter than the 10 ms that joblib takes to dispatch."""
     if len(items) == 1 or _n_jobs() == 1:

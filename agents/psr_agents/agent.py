@@ -3,12 +3,14 @@
 from typing import Any
 
 import numpy as np
+from gymnasium.spaces import Box
 
 from psr_gym.data.actions import ActionLayout, best_allowed
 from psr_gym.data.collect.actors import Actor, CallingActor
 from psr_gym.data.collect.players import Player
 from psr_gym.data.spaces import Layout
 from psr_gym.storage import FilePath, Storable
+from psr_gym.trackers.base import Tracker
 
 
 class Agent(Storable):
@@ -21,6 +23,7 @@ class Agent(Storable):
 
     observation_layout: Layout
     action_layout: ActionLayout
+    description = "its own action values"
 
     def q_values(self, observation: np.ndarray) -> np.ndarray:
         """The value of each action index, for a flat row of numbers or for each of a batch."""
@@ -36,6 +39,8 @@ class Agent(Storable):
         try:
             rows = seen.row(observation)
         except ValueError as error:
+            if not isinstance(seen.space, Box):  # Then it was fitted on no tracker's features.
+                raise
             advice = f"the agent needs {seen.width} numbers; is the environment wrapped as it was?"
             raise ValueError(f"{error}; {advice}") from None
         masks = acted.masks_shown(seen, rows) if action_mask is None else acted.mask(action_mask)
@@ -47,9 +52,24 @@ class Agent(Storable):
         """How `collect` and `evaluate` run this agent."""
         self._require_fitted()
         seen, acted = self.observation_layout, self.action_layout
+        seen.require_source(player.seen.space)
         if seen.numbers_like(player.seen) and acted.numbers_like(player.acted):
             return _Greedy(self, player)
         return CallingActor(player, self)
+
+    def require_tracker(self, tracker: Tracker) -> None:
+        """Refuse a tracker other than the one whose features this agent was fitted on."""
+        self._require_fitted()
+        space, acted = tracker.feature_space, tracker.action_layout
+        self.observation_layout.require_source(space)
+        if space.shape != (self.observation_layout.width,) or not acted.numbers_like(
+            self.action_layout
+        ):
+            raise ValueError("the agent was not fitted on this tracker's features and actions")
+
+    def acting_part(self) -> "Agent":
+        """What a policy stores of this agent: enough to act, without what it takes to learn."""
+        return self
 
     def save(self, path: FilePath) -> None:
         self._require_fitted()

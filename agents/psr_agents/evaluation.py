@@ -7,6 +7,7 @@ from typing import Any, Self
 
 import gymnasium as gym
 import numpy as np
+from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorEnv
 from scipy.special import stdtrit
 
 from psr_gym import checks
@@ -14,6 +15,7 @@ from psr_gym.data.collect.actors import actor_of
 from psr_gym.data.collect.loop import MAX_STEPS, play, split_seed
 from psr_gym.data.collect.players import player_of
 from psr_gym.data.collect.recorder import Recorder
+from psr_gym.data.episodes import Episodes
 
 MAX_EPISODES = 10_000_000
 DEFAULT_MAX_STEPS = 10_000
@@ -41,10 +43,7 @@ class Evaluation:
     @property
     def margin(self) -> float:
         """Half the width of Student's 95% confidence interval; infinite for one episode."""
-        count = len(self.returns)
-        if count < 2:
-            return math.inf
-        return float(stdtrit(count - 1, 0.975) * self.returns.std(ddof=1) / math.sqrt(count))
+        return student_margin(self.returns)
 
     @property
     def interval(self) -> tuple[float, float]:
@@ -63,8 +62,15 @@ class Evaluation:
         return f"mean return {self.mean:.5g} +/- {self.margin:.3g} ({details})"
 
 
+def student_margin(scores: np.ndarray) -> float:
+    count = len(scores)
+    if count < 2:
+        return math.inf
+    return float(stdtrit(count - 1, 0.975) * scores.std(ddof=1) / math.sqrt(count))
+
+
 def evaluate(
-    env: gym.Env,
+    env: gym.Env | VectorEnv,
     agent: Any,
     episodes: int = 100,
     seed: int | None = None,
@@ -75,25 +81,37 @@ def evaluate(
     """Play whole episodes and measure their returns.
 
     Args:
-        agent: An agent, a callable `policy(observation, info)`, or None for random allowed
-            actions. Its `reset()`, if it has one, is called before each episode.
+        env: A single or a vector environment: the bare one for a `Policy`, and for an agent
+            one that is wrapped with its tracker.
+        agent: A `Policy`, an agent, a callable `policy(observation, info)`, or None for random
+            allowed actions. Its `reset()`, if it has one, is called before each episode.
         max_steps: Cut an episode that has not ended by then. By default, the environment's own
             step limit, or 10,000 if it has none.
         progress: Called with the number of episodes done.
     """
-    checks.whole_number("episodes", episodes, high=MAX_EPISODES)
     checks.real_number("discount", discount, high=1)
     if max_steps is None:
         max_steps = step_limit(env) or DEFAULT_MAX_STEPS
+    played, n_cut = play_episodes(env, agent, episodes, seed, max_steps, progress)
+    return Evaluation(played.returns(discount), played.returns(), played.lengths, n_cut)
+
+
+def play_episodes(
+    env: gym.Env | VectorEnv,
+    agent: Any,
+    episodes: int,
+    seed: int | None,
+    max_steps: int,
+    progress: Callable[[int], None] | None = None,
+) -> tuple[Episodes, int]:
+    """So many episodes, without their observations, and how many of them had to be cut."""
+    checks.whole_number("episodes", episodes, high=MAX_EPISODES)
     checks.whole_number("max_steps", max_steps, high=MAX_STEPS)
-    seed, rng = split_seed(seed)
-    player = player_of(env)
+    (seed, rng), player = split_seed(seed), player_of(env)
     player.episode_steps, recorder = max_steps, Recorder(player, observations=False)
     # Each copy has a fixed share, since the first episodes to end would be the short ones.
-    shares, reported = (
-        [len(range(at, episodes, player.n_copies)) for at in range(player.n_copies)],
-        0,
-    )
+    shares = [len(range(copy, episodes, player.n_copies)) for copy in range(player.n_copies)]
+    reported = 0
 
     def is_done() -> bool:
         nonlocal reported
@@ -105,16 +123,23 @@ def evaluate(
         return done == episodes
 
     play(player, actor_of(agent, player, rng), recorder, seed, is_done)
-    played, copies = recorder.episodes(), recorder.episode_copies()
+    played, copies = recorder.episodes(), recorder.episode_starts()[1]
     played = played[np.arange(len(copies)) - copies.searchsorted(copies) < np.take(shares, copies)]
     n_ended = sum(sum(own[:share]) for own, share in zip(player.endings, shares, strict=True))
-    return Evaluation(
-        played.returns(discount), played.returns(), played.lengths, episodes - n_ended
-    )
+    return played, episodes - n_ended
 
 
-def step_limit(env: gym.Env) -> int | None:
+def step_limit(env: Any) -> int | None:
     """The limit of the environment's outermost `TimeLimit` wrapper, if it has one."""
+    if isinstance(env, VectorEnv):
+        inner = env.unwrapped
+        if isinstance(inner, SyncVectorEnv):
+            return step_limit(inner.envs[0])
+        if isinstance(inner, AsyncVectorEnv):
+            is_limited = all(inner.call("has_wrapper_attr", "_max_episode_steps"))
+            return max(inner.get_attr("_max_episode_steps")) if is_limited else None
+        stated = env.spec and env.spec.kwargs.get("max_episode_steps", env.spec.max_episode_steps)
+        return stated if stated and stated > 0 else None
     while isinstance(env, gym.Wrapper):
         if isinstance(env, gym.wrappers.TimeLimit):
             return env._max_episode_steps  # `spec` is None unless gym.make built the environment.

@@ -12,6 +12,8 @@ from psr_gym.storage import Record
 class RandomAgent(Agent):
     """Uniform over the allowed actions, whatever it sees."""
 
+    description = "chance"
+
     def __init__(self, observation_layout: Layout, action_layout: ActionLayout, seed: int) -> None:
         self.observation_layout, self.action_layout = observation_layout, action_layout
         self.seed = checks.whole_number("seed", seed, low=0)

@@ -38,10 +38,11 @@ class Reader:
         rows, masks: The observation and the action mask that each copy acts on next.
         masked: Whether the environment has given any mask.
         info: The latest info as a dictionary, with masks under "action_mask" wherever they were.
+        masks_by_component: Whether the masks came from the observation or the method.
         gaps: Whether an observation may be None, for missing.
     """
 
-    gaps = False
+    gaps = masks_by_component = False
     info: dict[str, Any]
 
     def __init__(self, env: Any, layouts: Layouts | None = None) -> None:
@@ -83,7 +84,7 @@ class SingleReader(Reader):
         if (mask := info.get(MASK_KEY)) is not None:
             self.masks[0], self.masked = self.acted.mask(mask), True
         elif (mask := self._other_mask(ended or cut)) is not None:
-            self.masks[0], self.masked = mask, True
+            self.masks[0], self.masked, self.masks_by_component = mask, True, True
             info = {**info, MASK_KEY: self.masks[0].copy()}
         elif self.masked:
             self.masks[0] = 1
@@ -181,7 +182,7 @@ class VectorReader(Reader):
             shown = self.acted.masks(ask(), by_component=True)
         if shown is None:
             return masks, info
-        self.masked = True
+        self.masked = self.masks_by_component = True
         return shown, info | {MASK_KEY: shown.copy(), f"_{MASK_KEY}": np.ones(len(rows), bool)}
 
 

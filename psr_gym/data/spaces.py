@@ -287,7 +287,14 @@ class Layout(Storable):
                 "not which of the environment's values they stand for; learn it from "
                 "read_log(log, like=env, mapping={column: {label: value}})"
             )
+        self.require_source(space)
         self.order_in(type(self)(space))
+
+    def require_source(self, space: spaces.Space) -> None:
+        """Refuse the features of another tracker than the one that this layout was made from."""
+        own, other = (getattr(each, "fingerprint", None) for each in (self.space, space))
+        if own != other and None not in (own, other):
+            raise ValueError("the agent was fitted on another model's states; use its own model")
 
     def to_record(self) -> Record:
         has_text = any(leaf.kind == "text" for leaf in self.leaves)
@@ -295,13 +302,17 @@ class Layout(Storable):
             "space": space_record(self.space),
             "names": self.names,
             "labels": self.labels,
+            "fingerprint": getattr(self.space, "fingerprint", None),
             "whole": self.whole or None,
             "texts": sorted(self.texts.values()) if has_text else None,
         }
 
     @classmethod
     def from_record(cls, record: Record) -> Self:
-        return cls(space_from(record.pop("space")), **{"whole": []} | record)
+        space = space_from(record.pop("space"))
+        if "fingerprint" in record:
+            vars(space)["fingerprint"] = record.pop("fingerprint")
+        return cls(space, **{"whole": []} | record)
 
 
 @lru_cache(4_096)

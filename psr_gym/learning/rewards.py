@@ -28,7 +28,7 @@ def with_reward_vectors(model: PSR, source: Episodes | Shards) -> PSR:
     if np.allclose(rewards, codec.rewards[inputs, outcomes], rtol=_NEGLIGIBLE, atol=0):
         return model
     states = model.dynamics.normalised(model.filter(episodes)[positions])
-    vectors = outcome_rewards(model)
+    vectors = outcome_rewards(model, codec.rewards)
     for action in np.flatnonzero(np.bincount(inputs) >= _FEWEST_TRIES):
         seen, paid = states[inputs == action], rewards[inputs == action]
         vectors[action] += _ridge(seen, paid - seen @ vectors[action])
@@ -47,11 +47,11 @@ def _ridge(states: np.ndarray, targets: np.ndarray) -> np.ndarray:
     return fits[np.argmin(errors / freedom**2)]
 
 
-def outcome_rewards(model: PSR) -> np.ndarray:
-    """(inputs, rank): the expected rewards if each outcome pays its mean."""
+def outcome_rewards(model: PSR, pays: np.ndarray) -> np.ndarray:
+    """(inputs, rank): the expected rewards if the (inputs, outcomes) pay so much."""
     codec, corners = model.codec, np.eye(model.rank)
     vectors = np.empty((codec.n_inputs, model.rank))
-    for action, rewards in enumerate(codec.rewards):
+    for action, rewards in enumerate(pays):
         odds = model.operators.products(corners, np.full(model.rank, action), model.normalizer)
         # A spectral model's odds do not quite add up, which must not scale the bulk of a reward.
         usual = np.average(rewards, weights=codec.counts[action] + _NEGLIGIBLE)

@@ -1,5 +1,6 @@
 """The predictive state representation, and what a user can ask of it."""
 
+import zlib
 from collections.abc import Sequence
 from dataclasses import fields
 from functools import cached_property
@@ -11,9 +12,10 @@ from psr_gym import checks
 from psr_gym.data.actions import ActionLayout
 from psr_gym.data.collect.loop import collect_from
 from psr_gym.data.episodes import Episodes
+from psr_gym.data.rows import number_rows
 from psr_gym.data.spaces import Layout
 from psr_gym.data.steps import Steps
-from psr_gym.data.symbols.codec import Codec
+from psr_gym.data.symbols.codec import REWARD_FIELD, Codec
 from psr_gym.envs.pomdp import POMDP
 from psr_gym.model.columns import Columns
 from psr_gym.model.dynamics import TINY, Dynamics
@@ -22,7 +24,7 @@ from psr_gym.model.parameters import Parameters
 from psr_gym.model.pomdp import pomdp_parameters
 from psr_gym.model.simulation import simulated_player
 from psr_gym.storage import Record
-from psr_gym.trackers.base import Tracker
+from psr_gym.trackers.base import Tracker, listed
 from psr_gym.trackers.side_by_side import SideBySide
 from psr_gym.trackers.window import Window
 
@@ -152,6 +154,21 @@ class PSR(Parameters, Tracker):
         whose = f" of {', '.join(titles[at] for at in chosen)}" * (0 < len(chosen) < len(titles))
         kind = "P(latent state {}{})" if self.is_belief else "predictive state {}{}"
         return [kind.format(number, whose) for number in range(self.rank)]
+
+    @cached_property
+    def needs_rewards(self) -> bool:
+        inputs, outcomes = np.nonzero(self.codec.counts)
+        besides = np.delete(self.codec.outcomes.rows[outcomes], REWARD_FIELD, axis=1)
+        return len(number_rows(np.column_stack([inputs, besides]))[0]) < len(inputs)
+
+    def describe(self) -> list[str]:
+        titles = [self.observation_layout.titles[at] for at in self.codec.alphabet.components]
+        titles += ["the reward"] * bool(len(self.codec.reward_edges))
+        kind = "a belief over {} latent states" if self.is_belief else "{} predictive dimensions"
+        return [f"{kind.format(self.rank)} that predict {listed(titles)}"]
+
+    def _identity(self) -> list[int]:
+        return [zlib.crc32(array.data) for array in (*self.operators, self.opening_states)]
 
     def _bounds(self) -> tuple[np.ndarray, np.ndarray]:
         reachable = np.vstack([self.state_bounds, self.dynamics.start_states])

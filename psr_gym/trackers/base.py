@@ -1,5 +1,7 @@
 """The one interface for memory."""
 
+import zlib
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -22,6 +24,7 @@ class Tracker(Storable):
 
     observation_layout: Layout
     action_layout: ActionLayout
+    _shows_rewards = False
 
     @property
     def feature_names(self) -> list[str]:
@@ -44,14 +47,35 @@ class Tracker(Storable):
         raise NotImplementedError
 
     @property
+    def needs_rewards(self) -> bool:
+        """Whether the memory reads something from rewards that nothing else tells it."""
+        return False
+
+    def describe(self) -> list[str]:
+        """What it remembers, a phrase for each kind of thing."""
+        return [listed(self.feature_names)]
+
+    @cached_property
+    def fingerprint(self) -> int:
+        """Tells it from another tracker of the same width, whose features mean something else."""
+        return zlib.crc32(repr(self._identity()).encode())
+
+    def _identity(self) -> Any:
+        return self.feature_names
+
+    @property
     def feature_space(self) -> spaces.Box:
         low, high = (np.asarray(bound, np.float32) for bound in self._bounds())
         # Gymnasium warns of a Box whose ends are equal.
-        return spaces.Box(low, np.maximum(high, np.nextafter(low, np.inf)), dtype=np.float32)
+        space = spaces.Box(low, np.maximum(high, np.nextafter(low, np.inf)), dtype=np.float32)
+        vars(space)["fingerprint"] = self.fingerprint  # An agent fitted on the space keeps it.
+        return space
 
     def transform(self, episodes: Episodes) -> np.ndarray:
         """(positions, features): the features after each reset and each step."""
         episodes, memory = self._aligned(episodes), self.start(1)
+        if self._shows_rewards and not episodes.rewarded.all():
+            raise ValueError("this tracker shows rewards, but a reward is unknown")
         shape = (len(episodes.observation_rows), len(self._bounds()[0]))
         checks.allocation("the features", *shape, item_bytes=4)
         features = np.empty(shape, np.float32)
@@ -69,3 +93,8 @@ class Tracker(Storable):
 
     def __deepcopy__(self, memo: dict) -> Self:
         return self
+
+
+def listed(names: list[str]) -> str:
+    """The names, or if they are many, their ends."""
+    return ", ".join(names if len(names) <= 8 else [*names[:5], "...", names[-1]])

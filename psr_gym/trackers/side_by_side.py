@@ -1,6 +1,7 @@
 """Several memories as one."""
 
 from collections.abc import Iterable
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -29,6 +30,7 @@ class SideBySide(Tracker):
             leader.observation_layout,
             leader.action_layout,
         )
+        self._shows_rewards = any(part._shows_rewards for part in self.trackers)
         self._orders = []
         for part in self.trackers:
             self._orders.append(part.observation_layout.order_in(self.observation_layout))
@@ -41,6 +43,16 @@ class SideBySide(Tracker):
     @property
     def feature_names(self) -> list[str]:
         return [name for part in self.trackers for name in part.feature_names]
+
+    @cached_property
+    def needs_rewards(self) -> bool:
+        return any(part.needs_rewards for part in self.trackers)
+
+    def describe(self) -> list[str]:
+        return [line for part in self.trackers for line in part.describe()]
+
+    def _identity(self) -> list[int]:
+        return [part.fingerprint for part in self.trackers]
 
     def _bounds(self) -> tuple[np.ndarray, np.ndarray]:
         low, high = np.hstack([part._bounds() for part in self.trackers])

@@ -65,6 +65,16 @@ class Visits(Tracker):
         ahead = [f"{kind}, after action {action}" for action in actions for kind in kinds]
         return [*self.model.feature_names, *ahead, "share of states unvisited"]
 
+    @property
+    def needs_rewards(self) -> bool:
+        return self.model.needs_rewards
+
+    def describe(self) -> list[str]:
+        return [f"{self.model.describe()[0]}, and which of them this episode has visited"]
+
+    def _identity(self) -> tuple[str, int]:
+        return "visits", self.model.fingerprint
+
     def _bounds(self) -> tuple[np.ndarray, np.ndarray]:
         return np.zeros(self._width), np.ones(self._width)
 

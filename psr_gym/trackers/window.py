@@ -14,7 +14,7 @@ from psr_gym.data.steps import RESET, Steps
 from psr_gym.data.symbols.fitting import with_measurements
 from psr_gym.jit import kernel
 from psr_gym.storage import Record
-from psr_gym.trackers.base import Tracker
+from psr_gym.trackers.base import Tracker, listed
 
 MAX_FEATURES = 1_000_000
 MAX_MAGNITUDE = 1e15
@@ -70,9 +70,10 @@ class Window(Tracker):
         self.length = checks.whole_number("length", length)
         self.actions, self.rewards, self.differences = map(bool, (actions, rewards, differences))
         self.as_numbers, self.shown, self.clipped = bool(as_numbers), shown, bool(clipped)
+        self._shows_rewards = self.rewards
         self._columns = np.array(self._describe_columns(), _COLUMN)
         size = self.length * len(self._columns)
-        checks.whole_number("a window's features", size, high=MAX_FEATURES)
+        checks.within_limit("a window's features", size, MAX_FEATURES)
         kinds, sources, values, ends = (self._columns[name].copy() for name in _COLUMN.names or ())
         self._tables = kinds, sources, values, ends
         if self.clipped:
@@ -110,7 +111,7 @@ class Window(Tracker):
             checks.whole_number("a shown component", at, 0, layout.width - 1)
             if values is not None:
                 columns += [(_FLAG, at, value, (0, 1)) for value in values]
-                checks.whole_number("a window's features", len(columns), 0, MAX_FEATURES)
+                checks.within_limit("a window's features", len(columns), MAX_FEATURES)
             elif 0 < layout.sizes[at] <= _EXACT:  # A log's new label is numbered after its others.
                 columns.append((_NUMBER, at, layout.starts[at], (0, layout.sizes[at])))
             else:
@@ -152,12 +153,20 @@ class Window(Tracker):
         return np.zeros((n_copies, self.length * len(self._columns)), np.float32)
 
     def update(self, memory: np.ndarray, steps: Steps) -> np.ndarray:
-        if self.rewards and _any_unknown(steps.rewards):
-            raise ValueError("this window shows rewards, but a reward is unknown")
         rows = steps.rows
         if self.clipped:
             rows = np.where(np.isnan(rows), self.observation_layout.starts, rows)
         return _slide(*self._tables, memory, steps.copies, steps.actions, steps.rewards, rows)
+
+    @property
+    def needs_rewards(self) -> bool:
+        return self.rewards
+
+    def describe(self) -> list[str]:
+        extras = ["how they changed"] * bool((self._tables[0] == _CHANGE).any())
+        extras += ["the action"] * self.actions + ["the reward"] * self.rewards
+        span = f"the last {self.length} steps" if self.length > 1 else "the latest step"
+        return [f"{span}: {', '.join([listed(self.observation_layout.titles), *extras])}"]
 
     def _aligned(self, episodes: Episodes) -> Episodes:
         # Made from a log's bare spaces, a window takes the numbers of its labels as they come.
@@ -194,14 +203,6 @@ def _all_values(layout: Layout, component: int) -> Any:
 
 
 @kernel
-def _any_unknown(rewards: np.ndarray) -> bool:
-    unknown = False
-    for reward in rewards:
-        unknown |= np.isnan(reward)
-    return unknown
-
-
-@kernel
 def _slide(
     kinds: np.ndarray,
     sources: np.ndarray,
@@ -222,6 +223,8 @@ def _slide(
             kind, source, shown = kinds[column], np.uint64(sources[column]), 0.0
             if kind <= _NUMBER and np.isnan(rows[at, source]):
                 shown, recorded = memory[copy, column] * repeats, False
+            elif kind == _REWARD and np.isnan(rewards[at]):
+                shown = memory[copy, column]
             elif kind == _FLAG:
                 shown = rows[at, source] == values[column]
             elif kind == _NUMBER:

@@ -7,14 +7,12 @@ from joblib import Parallel, delayed
 from sklearn.base import BaseEstimator
 from sklearn.tree import ExtraTreeRegressor
 
-from psr_agents.agent import Agent
 from psr_agents.fitted_q.forest import Forest
 from psr_agents.fitted_q.support import fit_support, tried
 from psr_agents.fitted_q.transitions import Transitions
+from psr_agents.fitted_q.trees import Trees
 from psr_gym import checks
-from psr_gym.data.actions import ActionLayout
 from psr_gym.data.episodes import Episodes
-from psr_gym.data.spaces import Layout
 from psr_gym.jit import kernel
 from psr_gym.storage import Record
 
@@ -22,7 +20,7 @@ MAX_ITERATIONS = 1_000_000
 MAX_ESTIMATORS = 10_000
 
 
-class FittedQ(Agent, BaseEstimator):
+class FittedQ(Trees, BaseEstimator):
     """Regresses Q(s, a) on r + discount * max Q(s', a') again and again, with a forest per action.
 
     Args:
@@ -82,16 +80,6 @@ class FittedQ(Agent, BaseEstimator):
         forest = Forest.from_trees(trees, values[:, None])
         return self._adopt(seen, acted, data.actions, forest, support)
 
-    def q_values(self, observation: np.ndarray) -> np.ndarray:
-        """An action that the agent does not consider is worth minus infinity."""
-        rows = np.atleast_2d(observation)
-        known = self.forest_.predict(rows)
-        if self.support_ is not None:
-            known[~tried(self.support_, rows)] = -np.inf
-        values = np.full((len(rows), self.action_layout.n), -np.inf)
-        values[:, self.actions_] = known
-        return values if np.ndim(observation) == 2 else values[0]
-
     def _check_parameters(self) -> None:
         checks.whole_number("n_iterations", self.n_iterations, high=MAX_ITERATIONS)
         checks.whole_number("n_estimators", self.n_estimators, high=MAX_ESTIMATORS)
@@ -142,39 +130,8 @@ class FittedQ(Agent, BaseEstimator):
         )
         return [trees[start : start + size] for start in range(0, len(trees), size)]
 
-    def _adopt(
-        self,
-        observation_layout: Layout,
-        action_layout: ActionLayout,
-        actions: np.ndarray,
-        forest: Forest,
-        support: Forest | None,
-    ) -> Self:
-        forests = [forest] if support is None else [forest, support]
-        shapes = {(each.width, each.n_predictions) for each in forests}
-        if not (
-            shapes == {(observation_layout.width, actions.size)}
-            and (actions.ndim, actions.dtype.kind) == (1, "i")
-            and np.isin(actions, np.arange(action_layout.n)).all()
-        ):
-            raise ValueError("the trees do not fit the agent's spaces")
-        self.observation_layout, self.action_layout = observation_layout, action_layout
-        self.actions_, self.forest_, self.support_ = actions, forest, support
-        return self
-
     def to_record(self) -> Record:
-        return {
-            "parameters": self.get_params(),
-            "observation_layout": self.observation_layout,
-            "action_layout": self.action_layout,
-            "actions": self.actions_,
-            "forest": self.forest_,
-            "support": self.support_,
-        }
-
-    @classmethod
-    def from_record(cls, record: Record) -> Self:
-        return cls(**record.pop("parameters"))._adopt(**record)
+        return {"parameters": self.get_params(), **super().to_record()}
 
 
 def _next_choices(data: Transitions, support: Forest | None) -> np.ndarray:

@@ -9,6 +9,7 @@ from scipy.sparse import csr_array
 from psr_agents.agent import Agent
 from psr_agents.point_based.backups import value_vectors
 from psr_agents.point_based.outlook import Outlook
+from psr_agents.rewards import conditioner
 from psr_gym import checks
 from psr_gym.data.actions import ActionLayout
 from psr_gym.data.episodes import Episodes
@@ -20,7 +21,8 @@ from psr_gym.learning.rewards import outcome_rewards
 from psr_gym.model.psr import PSR
 from psr_gym.storage import Record
 
-_SAMPLED_STEPS = 20_000
+_SAMPLED_STEPS = 20_000  # Enough to meet the states that matter, at a bounded cost.
+_LEVELS = 40  # States that agree to one part in so many would get the same plan.
 
 
 class PointBased(Agent):
@@ -35,6 +37,8 @@ class PointBased(Agent):
         optimism: Adds this many times the spread of rewards, over the square root of how often an
             action was tried in a state, to its reward. Positive explores; negative is cautious.
     """
+
+    description = "a point-based plan"
 
     def __init__(
         self,
@@ -53,11 +57,22 @@ class PointBased(Agent):
         checks.whole_number("n_points", self.n_points)
         if not isinstance(model, PSR) or model.codec.signals.given:
             raise ValueError("PointBased needs a PSR that is given only the actions")
+        if (
+            not episodes.rewarded.any()
+            and model.reward_vectors is None
+            and not model.codec.rewards.any()
+        ):
+            raise ValueError("neither the model nor the episodes have rewards to plan for")
         rng = np.random.default_rng(self.random_state)
         points, masks, tries = _points(model, episodes, self.n_points, rng)
-        rewards = outcome_rewards(model) if model.reward_vectors is None else model.reward_vectors
+        conditioned = conditioner(episodes)
+        if model.reward_vectors is None:
+            rewards = outcome_rewards(model, conditioned(model.codec.rewards))
+        else:
+            rewards = conditioned(model.reward_vectors) if model.is_belief else model.reward_vectors
         if model.is_belief:
-            rewards = rewards + self.optimism * (np.ptp(episodes.rewards) or 1) / np.sqrt(1 + tries)
+            spread = np.ptp(conditioned(episodes.rewards)) or 1
+            rewards = rewards + self.optimism * spread / np.sqrt(1 + tries)
         outlook = Outlook.of(model, episodes)
         vectors = value_vectors(model, outlook, points, masks, rewards, self.discount)
         self._set(Layout(model.feature_space), model.action_layout, vectors)
@@ -119,7 +134,7 @@ def _points(
     masks[known] = codec.masks.rows[codec.openings.rows[events[known], 1]]
 
     # States that round alike are one point, and the commoner ones are likelier to be kept.
-    cells = np.round(states / np.ptp(model.state_bounds, axis=0).clip(1e-9) * 40)
+    cells = np.round(states / np.ptp(model.state_bounds, axis=0).clip(1e-9) * _LEVELS)
     first, numbers = number_rows(cells)
     repeats = np.bincount(numbers)
     chosen = first[np.argsort(rng.exponential(size=len(first)) / repeats)[:count]]

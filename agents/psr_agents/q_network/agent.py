@@ -9,7 +9,7 @@ from psr_gym.data.actions import ActionLayout
 from psr_gym.data.spaces import Layout
 from psr_gym.storage import Record
 
-_OUTLIER = 20
+_OUTLIER = 20  # Standard deviations.
 
 Layer = tuple[np.ndarray, np.ndarray]
 """Weights of shape (inputs, outputs), and biases."""
@@ -17,6 +17,8 @@ Layer = tuple[np.ndarray, np.ndarray]
 
 class QNetwork(Agent):
     """A perceptron with rectified hidden layers, from standardised features to values."""
+
+    description = "a Q-network"
 
     def __init__(
         self,

@@ -1,89 +1,52 @@
-"""The closed loop: explore, learn and plan in rounds, within a budget of steps."""
+"""The one training loop, which names no method."""
 
+import math
+import time
 from collections.abc import Callable
-from dataclasses import dataclass, field
-from statistics import fmean
-from typing import NamedTuple
+from dataclasses import replace
 
-import gymnasium as gym
+from psr_agents.training import finals, rounds
+from psr_agents.training.run import Run
 
-from psr_agents.agent import Agent
-from psr_agents.training.rounds import Rounds
-from psr_agents.training.trials import Practice
-from psr_gym import checks
-from psr_gym.data.collect.loop import MAX_STEPS, split_seed
-from psr_gym.data.episodes import Episodes
-from psr_gym.trackers.base import Tracker
-from psr_gym.workers import one_blas_thread
-from psr_gym.wrappers.single import PredictiveState
-
-MIN_STEPS = 10
+_FIRST_TIMED_BUDGET = 4_000  # For each copy. Small enough for a first policy to come soon.
+_TIMED_GROWTH = 4  # Against a clock, the plan covers this many times the steps so far.
+_ROUNDS_TO_FINISH = 3  # The time of another, longer round, and of the last comparisons.
 
 
-class CurvePoint(NamedTuple):
-    """What one round's greedy agent earned, after `steps` steps all told."""
-
-    steps: int
-    mean_return: float
-    discounted_return: float
-    candidate: str
-
-
-@dataclass(frozen=True)
-class Training:
-    """The result of `train`.
-
-    Attributes:
-        model: The tracker whose features the agent acts on.
-        episodes: Every step taken, unwrapped.
-        interrupted: Whether Ctrl-C ended the training early.
-    """
-
-    model: Tracker
-    agent: Agent
-    curve: list[CurvePoint] = field(repr=False)
-    episodes: Episodes
-    interrupted: bool
-
-    def wrap(self, env: gym.Env) -> PredictiveState:
-        """`env` with the observations that the agent needs."""
-        return PredictiveState(env, self.model)
+def complete(run: Run, after_round: Callable[[], bool]) -> str | None:
+    """Play to the end, or until `after_round` or the clock stops it. Says which did, if any."""
+    practice, state = run.practice, run.state
+    if state.finished >= run.budget:
+        return None
+    state.chosen, state.value, state.verdicts, state.finished = None, None, [], 0
+    stopped_by = _play_rounds(run, after_round)
+    if stopped_by:  # The policies at hand get the usual share of the steps taken so far.
+        budget = math.ceil(practice.steps / (1 - 2 * run.settings.final_share))
+        run.schedule = replace(run.schedule, budget=min(budget, run.schedule.budget))
+    # A run that is resumed in its last comparison already has its last policies.
+    is_learned = state.learned[-1][0] + run.schedule.n_copies > run.schedule.last_learning
+    state.chosen = finals.choose(run, learns=not (stopped_by or is_learned))
+    finals.measure(run, state.chosen)
+    stopped_by = stopped_by or ("clock" if time.monotonic() > practice.deadline else None)
+    state.finished = 0 if stopped_by else run.budget
+    return stopped_by
 
 
-def train(
-    env: gym.Env,
-    steps: int,
-    seed: int | None = None,
-    discount: float = 0.95,
-    progress: Callable[[int], None] | None = None,
-) -> Training:
-    """The best agent that `steps` steps in `env` can find.
-
-    Two candidates learn from the same episodes: planning on a PSR of the whole observation, and
-    Q-learning on PSRs of its parts beside the latest steps. The one with the better measured
-    return explores, and the other challenges it now and then. Ctrl-C returns the best so far.
-
-    Args:
-        discount: What the agents plan with.
-        progress: Called now and then with the number of steps taken.
-    """
-    checks.whole_number("steps", steps, MIN_STEPS, MAX_STEPS)
-    checks.real_number("discount", discount, high=1)
-    rng = split_seed(seed)[1]
-    practice = Practice(env, discount, rng, progress)
-    rounds = Rounds(practice, steps, discount, rng)
-    interrupted = False
-    try:
-        with one_blas_thread():
-            rounds.play()
-    except KeyboardInterrupt:
-        if len(rounds.trials) < 2:  # Only random play so far
-            raise
-        interrupted = True
-    curve = [
-        CurvePoint(trial.steps, fmean(trial.returns), fmean(trial.discounted), trial.name)
-        for trial in rounds.trials
-    ]
-    model, agent = rounds.ranked()[0].policy
-    assert model is not None and agent is not None
-    return Training(model, agent, curve, practice.episodes, interrupted)
+def _play_rounds(run: Run, after_round: Callable[[], bool]) -> str | None:
+    practice, first_budget = run.practice, _FIRST_TIMED_BUDGET * run.schedule.n_copies
+    while True:
+        began = time.monotonic()
+        if practice.deadline < math.inf:
+            planned = max(_TIMED_GROWTH * practice.steps, first_budget)
+            run.schedule = replace(run.schedule, budget=min(planned, run.budget))
+        if not run.state.learned:
+            rounds.play_at_random(run)
+            continue
+        if not practice.can_play(run.schedule.last_learning):
+            return None
+        rounds.play_round(run)
+        if not after_round():
+            return "callback"
+        now = time.monotonic()
+        if now + _ROUNDS_TO_FINISH * (now - began) > practice.deadline:
+            return "clock"

@@ -1,115 +1,76 @@
-"""The rounds of `train`: which candidate learns, which explores, and which policy wins."""
+"""The opening of a run, and its rounds: learn, compare and explore."""
 
 import math
+from itertools import product
 
 import numpy as np
 
+from psr_agents.policy import Policy
 from psr_agents.random_agent import RandomAgent
-from psr_agents.training.feature_learning import FeatureLearning
-from psr_agents.training.model_planning import ModelPlanning
-from psr_agents.training.trials import Policy, Practice, Trial
-from psr_gym.data.episodes import Episodes
+from psr_agents.training.evidence import CHANGE_EPISODES, Contender
+from psr_agents.training.practice import Span
+from psr_agents.training.run import Run
+from psr_agents.training.state import RANDOM
 from psr_gym.data.spaces import Layout
 from psr_gym.trackers.window import Window
 
-_MAX_ROUNDS = 12
-_FIRST_SHARE, _TRIAL_SHARE, _PLAYOFF_SHARE = 0.12, 0.25, 0.06
-RANDOM = "Random play"
-PLANNING, FEATURES = "PSR and point-based planning", "Parts, window and Q-network"
+_SCORED_SHARE = 0.25  # Of the usual random play, which given data cannot replace: it is scored.
 
 
-class Rounds:
-    """Spends a budget of steps on the candidates.
+def play_at_random(run: Run) -> None:
+    """Uncut, so that the ends of episodes show if there are any."""
+    practice, budget = run.practice, run.schedule.budget
+    usual, given = run.settings.random_share * budget, sum(it.n_steps for it in practice.batches)
+    steps = math.ceil(max(usual - given, _SCORED_SHARE * usual))
+    span = Span(practice.steps + steps, max(budget // 2, practice.player.n_copies))
+    practice.explore(span, run.rng(), telling=run.settings.near_horizon)
+    played, ended = practice.batches[-1], practice.endings
+    run.sync()
 
-    Attributes:
-        trials: Every policy measured so far, starting with random play.
-    """
-
-    def __init__(
-        self, practice: Practice, steps: int, discount: float, rng: np.random.Generator
-    ) -> None:
-        self._practice, self._budget, self._rng = practice, steps, rng
-        self._planning = ModelPlanning(discount, rng.spawn(1)[0])
-        self._candidates: dict[str, ModelPlanning | FeatureLearning] = {
-            PLANNING: self._planning,
-            FEATURES: FeatureLearning(discount, rng.spawn(1)[0]),
-        }
-        count = int(np.clip(math.log2(steps / 64), 1, _MAX_ROUNDS))
-        self._challenges = {0, count // 3, 2 * count // 3}
-        # The last round's model has seen all the exploration, so only trials follow it.
-        shares = np.linspace(_FIRST_SHARE if count > 1 else 0.7, 1 - _PLAYOFF_SHARE, count)
-        self._ends = [int(share * steps) for share in shares]
-        self._trial_steps = math.ceil(_TRIAL_SHARE * steps / (count + len(self._challenges)))
-        self.trials: list[Trial] = []
-
-    def play(self) -> None:
-        self._practice.explore(None, max(1, self._ends[0] - self._trial_steps))
-        self._try(RANDOM, _random_policy(self._practice.episodes, self._rng))
-        leader = PLANNING
-        for number in range(len(self._ends)):
-            if latest := self._improve(leader, challenged=number in self._challenges):
-                leader = _winner(latest)
-                if number + 1 < len(self._ends):
-                    self._explore(latest[leader], until=self._ends[number + 1])
-        self._play_off()
-
-    def ranked(self) -> list[Trial]:
-        """Best first. Returns are noisy, and an agent that has seen more data is usually better, so
-        any but a candidate's latest must win by a margin, and so must the planner's rivals."""
-        trials = self.trials
-        noise = float(np.median([trial.error for trial in trials[-4:]]))
-
-        def merit(trial: Trial) -> tuple[float, bool, int]:
-            later = any(other.steps > trial.steps for other in trials if other.name == trial.name)
-            doubt = 2 * (later + (trial.name != PLANNING))
-            return trial.score - doubt * noise, trial.name == PLANNING, trial.steps
-
-        return sorted(trials, key=merit, reverse=True)
-
-    def _improve(self, leader: str, challenged: bool) -> dict[str, Trial]:
-        """A new trial of the leader, and of its rival if that challenges or must step in."""
-        latest: dict[str, Trial] = {}
-        for name in sorted(self._candidates, key=lambda name: name != leader):
-            if (latest and not challenged) or self._practice.steps >= self._budget:
-                break
-            try:
-                policy = Policy(*self._candidates[name].improve(self._practice.episodes))
-            except ValueError:  # The problem is past one of this candidate's limits.
-                del self._candidates[name]
-                if not self._candidates and len(self.trials) == 1:
-                    raise
-            else:
-                latest[name] = self._try(name, policy)
-        return latest
-
-    def _try(self, name: str, policy: Policy) -> Trial:
-        trial = Trial(name, policy)
-        self._practice.measure(trial, self._trial_steps, self._trial_steps, self._budget)
-        self.trials.append(trial)
-        return trial
-
-    def _explore(self, leader: Trial, until: int) -> None:
-        policy = leader.policy
-        if leader.name == PLANNING:
-            policy = Policy(policy.model, self._planning.explorer(self._practice.episodes))
-        self._practice.explore(policy, until - self._practice.steps)
-
-    def _play_off(self) -> None:
-        """The best two share the steps that are left."""
-        finalists = self.ranked()[:2]
-        for place, trial in enumerate(finalists):
-            share = (self._budget - self._practice.steps) // (len(finalists) - place)
-            self._practice.measure(trial, share, self._trial_steps, self._budget)
+    window, objective = Window.of(played), run.schedule.objective
+    agent = RandomAgent(Layout(window.feature_space), window.action_layout, run.state.entropy)
+    number = run.contest.enter(RANDOM, Policy(window, agent), None, practice.steps)
+    is_whole = np.isin(played.lengths, ended) | (played.lengths >= objective.longest)
+    if is_whole.any():
+        scored = played.lengths if objective.per_step else objective.longest
+        run.add_evidence([number], [played.beginnings(is_whole * scored)])
 
 
-def _winner(latest: dict[str, Trial]) -> str:
-    """Planning is the better bet, and its model can be queried, so it wins when in doubt."""
-    if len(latest) == 1:
-        return next(iter(latest))
-    return FEATURES if latest[FEATURES].beats(latest[PLANNING]) else PLANNING
+def play_round(run: Run) -> None:
+    end = run.schedule.round_end(run.practice.steps)
+    allowance = run.schedule.allowance(end)
+    # An episode that only the leader plays decides nothing, so dear ones wait for a rival.
+    affordable = run.schedule.affordable(allowance)
+    fresh = run.learn(max(affordable, 1))
+    if fresh and affordable > 1:
+        _compare(run, fresh, allowance if len(fresh) > 1 else allowance // 2)
+    _explore(run, run.contest.explorers(list(fresh)), end)
+    run.state.round += 1
+    run.sync()
+    run.contest.prune()
 
 
-def _random_policy(episodes: Episodes, rng: np.random.Generator) -> Policy:
-    window = Window.of(episodes)
-    seed = int(rng.integers(2**31))
-    return Policy(window, RandomAgent(Layout(window.feature_space), window.action_layout, seed))
+def _compare(run: Run, fresh: dict[Contender, int], allowance: int) -> None:
+    schedule, numbers, before = run.schedule, list(fresh.values()), run.practice.steps
+    # Where episodes are cheap, the best policy so far plays again, to show any change.
+    if schedule.cost((len(numbers) + 1) * CHANGE_EPISODES) <= allowance:
+        numbers += [at for at in run.contest.ranked() if run.state.evidence.of(at)][:1]
+    enough = before + allowance - schedule.cost(len(numbers)) // 2
+    if scores := run.compare(numbers, Span(enough, schedule.last_learning)):
+        run.contest.judge(dict(zip(fresh, scores, strict=False)))
+    run.state.compared_steps += run.practice.steps - before
+
+
+def _explore(run: Run, contenders: list[Contender], end: int) -> None:
+    """Half in short episodes, since a discounted return is decided near the start, and half in
+    whole ones with fewer random actions, which reach further."""
+    practice, limit, rng = run.practice, run.schedule.last_learning, run.rng()
+    if not practice.can_play(limit):
+        return
+    short = run.schedule.short_episode(run.episodes())
+    explorers = [run.learning.explorer(each) for each in contenders]
+    turns = list(product(explorers, zip(run.settings.random_rates, (short, math.inf), strict=True)))
+    ends = np.linspace(practice.steps, min(end, limit), len(turns) + 1).astype(int)[1:]
+    for until, (policy, (rate, longest)) in zip(ends.tolist(), turns, strict=True):
+        if practice.steps < until and practice.can_play(limit):
+            practice.explore(Span(until, limit), rng, policy, rate, short, longest)

@@ -8,7 +8,6 @@ import numpy as np
 
 import psr_agents
 from benchmarks.yardsticks import command_line, markdown, timed
-from psr_experiments.cli.control.approaches import fixed_memory
 
 
 class Task(NamedTuple):
@@ -59,18 +58,28 @@ def measure(name, seed, baselines):
     task = TASKS[name]
     env = task.make()
 
-    def earned(policy):
-        result = psr_agents.evaluate(policy.wrap(env), policy.agent, task.episodes, seed=1)
+    def earned(training):
+        result = psr_agents.evaluate(env, training.policy, task.episodes, seed=1)
         return f"{result.mean:.3f} ± {result.margin:.3f}"
 
     result, seconds = timed(psr_agents.train, env, task.steps, seed=seed)
     gigabytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
     others = ["", ""]
     if baselines and task.baselines:
-        others = [earned(fixed_memory(env, m, task.steps, 0.95, seed, int)) for m in (0, 4)]
+        methods = ([psr_agents.QLearning(frames)] for frames in (0, 4))
+        others = [earned(psr_agents.train(env, task.steps, seed, methods=own)) for own in methods]
     random = psr_agents.evaluate(env, None, task.episodes, seed=1).mean
-    kind = type(result.agent).__name__
-    return name, seed, task.steps, earned(result), kind, seconds, gigabytes, random, *others
+    return (
+        name,
+        seed,
+        task.steps,
+        earned(result),
+        result.method,
+        seconds,
+        gigabytes,
+        random,
+        *others,
+    )
 
 
 if __name__ == "__main__":
@@ -78,7 +87,7 @@ if __name__ == "__main__":
     parser.add_argument("names", nargs="*", default=list(TASKS), help=", ".join(TASKS))
     parser.add_argument("--seeds", type=int, default=1)
     options = parser.parse_args()
-    header = ["Task", "Seed", "Steps", "Return", "Agent", "Seconds", "Peak GB so far"]
+    header = ["Task", "Seed", "Steps", "Return", "Won by", "Seconds", "Peak GB so far"]
     markdown(
         [*header, "Random", "Memoryless", "Frame stack"],
         (

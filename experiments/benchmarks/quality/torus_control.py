@@ -94,7 +94,9 @@ if __name__ == "__main__":
     parser.add_argument("--first-layout", type=int, default=1_000)
     options = parser.parse_args()
     first, count = options.first_layout, 3 if options.quick else 10
-    ours(gym.make("psr_gym/Torus-v0"), 2_500, 0, 1)  # Loads the compiled kernels.
+    ours(
+        gym.make("psr_gym/Torus-v0", max_episode_steps=50), 2_500, 0, 1
+    )  # Loads the compiled kernels.
     if "fixed" in options.parts:
         learners = [ours] if options.quick else [ours, recurrent_ppo]
         compare("Fixed start", layouts(first, count), 20_000, 5, learners)

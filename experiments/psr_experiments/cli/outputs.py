@@ -7,6 +7,8 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
+VIDEO_MARK = b"psr-gym evaluate"
+
 
 def claim(
     paths: Iterable[Path],
@@ -80,6 +82,11 @@ def is_predictions(table: Path) -> bool:
 def is_titled(png: Path, title: str) -> bool:
     with png.open("rb") as picture:
         return f"tEXtTitle\0{title}".encode() in picture.read(4_096)
+
+
+def is_video(gif: Path) -> bool:
+    with gif.open("rb") as video:
+        return VIDEO_MARK in video.read(4_096)
 
 
 def _json(path: Path) -> Any:

@@ -18,19 +18,26 @@ class Player(Reader):
     Attributes:
         episode_steps: Where to cut an episode.
         n_steps, n_episodes: The steps taken and the episodes over, in all copies since `reset`.
+        steps_before: Those taken before that, so that an error can name its step.
+        ended_lengths: The lengths of the episodes that the environment itself ended.
         ages: The steps of each copy's running episode.
         endings: For each copy, whether each of its past episodes ended without being cut.
     """
 
     episode_steps: float = math.inf
+    steps_before = 0
     ages: Any
 
-    def reset(self, seed: int | None) -> Sequence[Steps]:
+    def reset(self, seed: Any) -> Sequence[Steps]:
         self.n_steps = self.n_episodes = 0
         self.endings: list[list[bool]] = [[] for _ in range(self.n_copies)]
+        self.ended_lengths: list[int] = []
         return self._reset(seed)
 
-    def _reset(self, seed: int | None) -> Sequence[Steps]:
+    def _at_this_step(self, error: ValueError) -> ValueError:
+        return ValueError(f"at step {self.steps_before + self.n_steps + 1:,}: {error}")
+
+    def _reset(self, seed: Any) -> Sequence[Steps]:
         raise NotImplementedError
 
     def restart(self) -> Sequence[Steps]:
@@ -47,7 +54,7 @@ class Player(Reader):
 
 
 class SinglePlayer(Player, SingleReader):
-    def _reset(self, seed: int | None) -> Sequence[Steps]:
+    def _reset(self, seed: Any) -> Sequence[Steps]:
         self._observation, info = self.env.reset(seed=seed)
         self.ages, self._is_over = [0], False
         return (self.after_reset(self._observation, info),)
@@ -58,11 +65,15 @@ class SinglePlayer(Player, SingleReader):
     def step(self, actions: Any) -> Sequence[Steps]:
         action = int(actions[0])
         self._observation, reward, ended, cut, info = self.env.step(self.acted.value(action))
-        steps = self.after_step(action, self._observation, reward, ended, cut, info)
+        try:
+            steps = self.after_step(action, self._observation, reward, ended, cut, info)
+        except ValueError as error:
+            raise self._at_this_step(error) from error.__cause__
         self.n_steps += 1
         self.ages[0] += 1
         if ended or cut or self.ages[0] >= self.episode_steps:
             self.endings[0].append(bool(ended or cut))
+            self.ended_lengths += self.ages * bool(ended or cut)
             self.n_episodes, self._is_over = self.n_episodes + 1, True
         return (steps,)
 
@@ -71,7 +82,7 @@ class SinglePlayer(Player, SingleReader):
 
 
 class VectorPlayer(Player, VectorReader):
-    def _reset(self, seed: int | None) -> Sequence[Steps]:
+    def _reset(self, seed: Any) -> Sequence[Steps]:
         self.ages, self._due = np.zeros(self.n_copies, np.int64), np.zeros(self.n_copies, bool)
         resets = self.after_reset(*self.env.reset(seed=seed))
         self._step_info = self.info
@@ -88,13 +99,17 @@ class VectorPlayer(Player, VectorReader):
     def step(self, actions: Any) -> Sequence[Steps]:
         actions = np.asarray(actions, np.int32)
         result = self.env.step(self.acted.value_of(self.acted.rows[actions]))
-        steps, resets = self.after_step(actions, *result)
+        try:
+            steps, resets = self.after_step(actions, *result)
+        except ValueError as error:
+            raise self._at_this_step(error) from error.__cause__
         self.n_steps += len(steps.copies)
         self.ages[steps.copies] += 1
         cut = (self.ages >= self.episode_steps) & ~self.over
         for copy in np.flatnonzero(cut | self.over).tolist():
             self.endings[copy].append(not cut[copy])
             self.n_episodes += 1
+            self.ended_lengths += [int(self.ages[copy])] * (not cut[copy])
         self.ages[self.over], self._step_info = 0, self.info
         self._due = cut | self.over if self.mode == AutoresetMode.DISABLED else cut
         self._restarted = self._due

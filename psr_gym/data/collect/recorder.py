@@ -58,11 +58,18 @@ class Recorder:
         masks = entries["masks"][positions] if reader.masked else None
         return Episodes(reader.seen, reader.acted, rows, *taken, masks, missing)
 
-    def episode_copies(self) -> np.ndarray:
-        """The copy that played each of the `episodes`."""
+    def episode_starts(self) -> tuple[np.ndarray, np.ndarray]:
+        """For each of the `episodes`, how many entries came before it, and its copy."""
         entries = self._entries()
         positions = _in_episodes(entries, None)
-        return entries["copies"][positions[entries["actions"][positions] == RESET]]
+        resets = positions[entries["actions"][positions] == RESET]
+        return resets, entries["copies"][resets]
+
+    def __len__(self) -> int:
+        """The number of entries: resets and steps."""
+        return (
+            len(self._tape) // self._type.itemsize + len(self._fresh) // self._fresh_type.itemsize
+        )
 
 
 def _in_episodes(entries: np.ndarray, most_steps: int | None) -> np.ndarray:

@@ -21,7 +21,7 @@ def distinct(rows: np.ndarray, what: str) -> np.ndarray:
     """The distinct rows in sorted order, unless they are too many to be symbols."""
     found = sorted_distinct(rows, MAX_SYMBOLS + 1)
     if len(found) > MAX_SYMBOLS:
-        raise ValueError(
+        raise checks.LimitError(
             f"there are more than {MAX_SYMBOLS:,} distinct {what}; leave out a counter or noise "
             "with Signals(components=...), or give measurements as a Box"
         )

@@ -33,6 +33,7 @@ class PartsLearner(BaseEstimator):
 
     Args:
         warm_start: Continue from the previous `fit`, for each part that is found again.
+        rewards: Whether a part may include the reward.
 
     Attributes:
         models_: A PSR per part. There are none if no part is smaller than the whole.
@@ -40,12 +41,14 @@ class PartsLearner(BaseEstimator):
 
     warm_start: bool = False
     random_state: Any = None
+    rewards: bool = True
 
     def fit(self, episodes: Episodes, y: Any = None) -> Self:
         earlier = getattr(self, "learners_", {}) if self.warm_start else {}
         parts, self.learners_ = find_parts(episodes), {}
         most = math.isqrt(_MAX_TRANSITIONS // episodes.action_layout.n)
         for signals in parts:
+            signals = replace(signals, reward=signals.reward and self.rewards)
             fresh = LikelihoodLearner(
                 n_states=most, warm_start=True, signals=signals, random_state=self.random_state
             )

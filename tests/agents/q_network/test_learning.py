@@ -5,10 +5,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from psr_agents import Agent, FeatureLearning, QNetwork
-from psr_agents.q_network import q_learning
+from psr_agents.q_network import learner
 from psr_agents.q_network.agent import activations
 from psr_agents.q_network.descent import Descent
-from psr_agents.q_network.q_learning import QLearning, lambda_returns
+from psr_agents.q_network.learner import QLearner, lambda_returns
 from psr_gym import Episodes, PredictiveState, SideBySide, Window, collect
 
 
@@ -87,14 +87,14 @@ def test_values_are_the_true_ones_whatever_the_units(unit):
     seen = np.tile([5.0, 6.0, 7.0], (30_000, 1)) * unit
     rewards = np.column_stack([actions[:, 0], np.full(30_000, 4)]) * unit
     data = Episodes.from_arrays(seen, actions, rewards, [True] * 30_000)
-    agent = QLearning(0.5, np.random.default_rng(0)).fit(window(data), data, 150_000)
+    agent = QLearner(0.5, np.random.default_rng(0)).fit(window(data), data, 150_000)
     values = all_values(window(data), agent, data[:1])[:2] / unit
     np.testing.assert_allclose(values, [[2, 3], [4, 4]], atol=0.05)
 
 
 def test_values_survive_a_change_of_tracker_and_of_scales():
     data = collect(gym.make("CartPole-v1"), 3_000, seed=0)
-    learning, earlier = QLearning(0.9, np.random.default_rng(0)), window(data)
+    learning, earlier = QLearner(0.9, np.random.default_rng(0)), window(data)
     before = all_values(earlier, learning.fit(earlier, data[:30], 30_000), data)
     actions = Window(data.observation_space, data.action_space, differences=True)
     with_actions = SideBySide([window(data, 2), actions])
@@ -104,7 +104,7 @@ def test_values_survive_a_change_of_tracker_and_of_scales():
 
 def test_values_survive_when_the_features_change_places():
     data = collect(Echo(), 2_000, seed=0)
-    learning = QLearning(0.5, np.random.default_rng(0))
+    learning = QLearner(0.5, np.random.default_rng(0))
     short, long = window(data), window(data, 3)
     earlier, later = SideBySide([short, long]), SideBySide([long, short])
     before = all_values(earlier, learning.fit(earlier, data, 30_000), data)
@@ -115,8 +115,8 @@ def test_values_survive_when_the_features_change_places():
 def test_keeping_features_changes_nothing(monkeypatch):
     data, values = collect(Echo(), 500, seed=0), []
     for room in (0, 1 << 30):
-        monkeypatch.setattr(q_learning, "_MAX_KEPT_BYTES", room)
-        learning, tracker = QLearning(0.5, np.random.default_rng(0)), window(data, 2)
+        monkeypatch.setattr(learner, "_MAX_KEPT_BYTES", room)
+        learning, tracker = QLearner(0.5, np.random.default_rng(0)), window(data, 2)
         learning.fit(tracker, data[:5], 1_000)
         values.append(all_values(tracker, learning.fit(tracker, data, 1_000), data))
     np.testing.assert_array_equal(*values)

@@ -6,14 +6,16 @@ import traceback
 
 import gymnasium as gym
 import joblib
+import pandas as pd
 import pytest
+from gymnasium.envs.registration import EnvSpec
+from PIL import Image
 
 import psr_agents
 import psr_gym
+from benchmarks.quality.problems import Maintenance
 from psr_experiments import studies
 from psr_experiments.cli.app import main
-from psr_experiments.cli.control import run
-from psr_experiments.cli.control.approaches import fixed_memory
 from psr_experiments.cli.control.environments import parse_keywords
 
 # Every third step shows a cue. After a blank step, the action that matches the cue pays.
@@ -67,7 +69,9 @@ def test_run_learns_a_memory_and_writes_files_that_work(options, folder, capsys)
     assert all(text in printed for text in [*means, "cue[red]$_$.POMDP", "Discounted by 0.8"])
     discounted = numbers["policies"]["predictive state"]["discounted_return"]["mean"]
     assert discounted == pytest.approx(sum(0.8**step for step in range(2, 30, 3)))
-    assert numbers["curve"]
+    assert max(point["mean_return"] for point in numbers["curve"]) == pytest.approx(discounted)
+    assert numbers["policies"]["frame stack"]["method"] == "Frame stack and Q-network"
+    assert numbers["policies"]["predictive state"]["method"].split()[0] in printed
     assert (folder / "out/learning-curve.png").read_bytes().startswith(b"\x89PNG")
 
     env = gym.make("psr_gym/POMDP-v0", path="cue[red]$_$.POMDP", max_episode_steps=30)
@@ -75,32 +79,79 @@ def test_run_learns_a_memory_and_writes_files_that_work(options, folder, capsys)
     assert psr_agents.evaluate(wrapped, psr_agents.Agent.load("out/agent.psr"), 3).mean == 10
 
 
-def interrupt_call(monkeypatch, name, number):
-    original, calls = getattr(run, name), []
+def interrupt_call(monkeypatch, method, number, error=KeyboardInterrupt):
+    original, calls = method.learn, []
 
     def interrupted(*arguments):
         calls.append(None)
         if len(calls) == number:
-            raise KeyboardInterrupt
+            raise error
         return original(*arguments)
 
-    monkeypatch.setattr(run, name, interrupted)
+    monkeypatch.setattr(method, "learn", interrupted)
+    return calls
 
 
-@pytest.mark.parametrize(("stage", "call", "points"), [("open_loop", 2, 1), ("fixed_memory", 1, 3)])
-def test_ctrl_c_keeps_the_best_result_so_far(stage, call, points, folder, monkeypatch, capsys):
-    interrupt_call(monkeypatch, stage, call)
+@pytest.mark.parametrize(("method", "call"), [(psr_agents.Pipeline, 2), (psr_agents.QLearning, 1)])
+def test_ctrl_c_keeps_the_best_so_far_and_the_command_resumes(
+    method, call, folder, monkeypatch, capsys
+):
+    interrupt_call(monkeypatch, method, call)
     assert run_cue("--learner", "spectral") == 130
     assert "Interrupted" in capsys.readouterr().out
-    assert list(results(folder)["policies"]) == ["predictive state"]
-    assert len(results(folder)["curve"]) == points
+    before = results(folder)
+    assert list(before["policies"]) == ["predictive state"]
     assert isinstance(psr_agents.Agent.load("out/agent.psr"), psr_agents.FittedQ)
+    assert run_cue("--learner", "spectral") == 0
+    assert results(folder)["curve"][: len(before["curve"])] == before["curve"]
+    assert len(results(folder)["policies"]) == 4
 
 
-def test_ctrl_c_before_any_result_writes_nothing(folder, monkeypatch):
-    interrupt_call(monkeypatch, "open_loop", 1)
+def test_ctrl_c_before_any_result_writes_no_result(folder, monkeypatch):
+    interrupt_call(monkeypatch, psr_agents.Pipeline, 1)
     assert run_cue("--learner", "spectral") == 130
-    assert not list((folder / "out").iterdir())
+    assert not contents(folder)
+    assert main(["run", "FrozenLake-v1", "--out", "out"]) == 1  # The checkpoint is another job's.
+
+
+def test_more_steps_continue_a_finished_run_and_the_same_steps_learn_again(folder, monkeypatch):
+    calls = interrupt_call(monkeypatch, psr_agents.Pipeline, 0)
+    assert run_cue("--learner", "spectral", "--steps", "600") == 0
+    first, n_calls = results(folder), len(calls)
+    assert run_cue("--learner", "spectral", "--steps", "600") == 0
+    assert (results(folder), len(calls)) == (first, 2 * n_calls)
+    assert run_cue("--learner", "spectral", "--steps", "1500") == 0
+    curve = results(folder)["curve"]
+    assert curve[: len(first["curve"])] == first["curve"] and curve[-1]["steps"] > 600
+
+
+def test_returns_are_shown_live_and_written_as_csv_and_for_tensorboard(folder, capsys):
+    pytest.importorskip("tensorboardX")
+    assert run_cue("--learner", "spectral", "--tensorboard", "--no-reward-input") == 0
+    assert "steps: return discounted by 0.8" in capsys.readouterr().err
+    curve = pd.read_csv("out/curve.csv")
+    assert curve["mean_return"].tolist() == pytest.approx(
+        [p["mean_return"] for p in results(folder)["curve"]]
+    )
+    (events,) = (folder / "out/checkpoint/predictive-state/tensorboard").iterdir()
+    assert b"SpectralLearner" in events.read_bytes()
+    assert not psr_agents.Policy.load("out/policy.psr").needs_rewards
+
+
+def test_evaluate_tests_a_saved_policy_and_records_it(folder, capsys):
+    torus = ["psr_gym/Torus-v0", "size=3", "max_episode_steps=12"]
+    assert main(["run", *torus, "--steps", "200", "--learner", "spectral", "--out", "out"]) == 0
+    capsys.readouterr()
+    for _ in range(2):
+        assert main(["evaluate", "out", *torus, "--episodes", "7", "--video", "walk.gif"]) == 0
+    env = gym.make("psr_gym/Torus-v0", size=3, max_episode_steps=12)
+    expected = psr_agents.evaluate(env, psr_agents.Policy.load("out/policy.psr"), 7, seed=0)
+    assert str(expected) in capsys.readouterr().out
+    assert Image.open("walk.gif").size[0] > 10
+    (folder / "mine.gif").write_text("mine")
+    for wrong in [*torus, "--video", "mine.gif"], [*torus, "--video", "a.mp4"], ["CartPole-v1"]:
+        assert main(["evaluate", "out/policy.psr", *wrong]) == 1
+    assert (folder / "mine.gif").read_text() == "mine"
 
 
 def test_run_finds_an_environment_in_the_users_own_module(folder):
@@ -113,7 +164,7 @@ def test_run_finds_an_environment_in_the_users_own_module(folder):
         assert main(["run", "my_cliff:MyCliff-v0", *options]) == 0
     finally:
         gym.registry.pop("MyCliff-v0", None)
-    assert results(folder)["policies"]["memoryless"]["episodes_cut"] == 1
+    assert results(folder)["policies"]["random"]["episodes_cut"] == 1
 
 
 def test_a_baseline_past_a_size_limit_does_not_cost_the_result(folder, monkeypatch, capsys):
@@ -124,7 +175,7 @@ def test_a_baseline_past_a_size_limit_does_not_cost_the_result(folder, monkeypat
 
 
 def contents(folder):
-    return {path.name: path.read_bytes() for path in (folder / "out").iterdir()}
+    return {path.name: path.read_bytes() for path in (folder / "out").glob("*.*")}
 
 
 def test_a_failed_baseline_leaves_a_wholly_new_folder(folder, monkeypatch):
@@ -137,7 +188,7 @@ def test_a_failed_baseline_leaves_a_wholly_new_folder(folder, monkeypatch):
         if_killed.update(contents(folder))
         raise RuntimeError
 
-    monkeypatch.setattr(run, "fixed_memory", fail)
+    monkeypatch.setattr(psr_agents.QLearning, "learn", fail)
     with pytest.raises(RuntimeError):
         run_cue("--learner", "spectral", "--seed", "1")
     for new in if_killed, contents(folder):
@@ -192,11 +243,13 @@ def test_an_environments_own_error_keeps_its_type_and_traceback(error, after, fo
     assert (folder / "out/agent.psr").exists() == (after == 250)
 
 
-def test_a_baseline_takes_exactly_its_budget():
-    rewards = []
-    env = gym.wrappers.TransformReward(gym.make("FrozenLake-v1"), lambda r: rewards.append(r) or r)
-    fixed_memory(env, 0, 203, 0.9, 0, lambda done: None)
-    assert len(rewards) == 203
+def test_an_endless_environment_costs_in_proportion_to_the_budget(folder, monkeypatch):
+    steps, step = [], Maintenance.step
+    monkeypatch.setattr(Maintenance, "step", lambda *both: steps.append(1) or step(*both))
+    monkeypatch.setitem(gym.registry, "Endless-v0", EnvSpec("Endless-v0", Maintenance))
+    assert main(["run", "Endless-v0", "--steps", "100", "--out", "out"]) == 0
+    assert len(steps) == 3 * 100 + 4 * 150
+    assert results(folder)["scale"] == "reward per step"
 
 
 @pytest.mark.parametrize(

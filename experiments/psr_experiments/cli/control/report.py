@@ -1,25 +1,36 @@
-"""The table, numbers and plot of `psr-gym run`."""
+"""The table, numbers and plot of `psr-gym run`, all on the scale of its objective."""
 
+import csv
 import json
 import math
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from rich import box
 from rich.table import Table
 
-from psr_agents.evaluation import Evaluation
-from psr_agents.training.loop import CurvePoint
+from psr_agents import Training, Value
+from psr_agents.training.state import CurvePoint
+from psr_gym.storage import atomic_path
+
+
+class Row(NamedTuple):
+    """A policy's test: the method that made it, its value, and its plain return."""
+
+    method: str
+    value: Value
+    plain_return: Value
+    n_cut: int
 
 
 @dataclass
 class RunReport:
-    """The settings, the learning curve, and by name each policy's evaluation so far."""
+    """The settings, the main training's result, and by name each policy's test so far."""
 
     settings: dict[str, Any]
-    curve: list[CurvePoint]
-    rows: dict[str, Evaluation] = field(default_factory=dict)
+    training: Training
+    rows: dict[str, Row] = field(default_factory=dict)
     finished: bool = False
 
     @property
@@ -28,69 +39,85 @@ class RunReport:
         return f"{name}, budget of {self.settings['steps']:,} steps"
 
     def table(self) -> Table:
-        caption = "Means with 95% confidence intervals"
-        table = Table("Policy", title=self.title, caption=caption, box=box.SIMPLE_HEAD)
-        for heading in "Return", f"Discounted by {self.settings['discount']:g}", "Episodes":
-            table.add_column(heading, justify="right")
-        for name, result in self.rows.items():
-            cut = f" ({result.n_cut:,} cut)" if result.n_cut else ""
-            episodes = f"{len(result.returns):,}{cut}"
-            table.add_row(name, _with_margin(result.undiscounted), _with_margin(result), episodes)
+        objective, caption = self.training.objective, "Means with 95% confidence intervals"
+        table = Table("Policy", "Won by", title=self.title, caption=caption, box=box.SIMPLE_HEAD)
+        is_discounted = objective.discount is not None
+        scale = f"Discounted by {objective.discount:g}" if is_discounted else objective.scale
+        for heading in scale.capitalize(), *["Return"] * is_discounted, "Episodes":
+            table.add_column(heading, justify="right", no_wrap=True)
+        table.columns[0].no_wrap, table.columns[1].overflow = True, "fold"
+        for name, (method, value, plain_return, n_cut) in self.rows.items():
+            figures = map(_with_margin, [value, plain_return][: 1 + is_discounted])
+            cut = f" ({n_cut:,} cut)" if n_cut and not objective.per_step else ""
+            table.add_row(name, method, *figures, f"{value.n_episodes:,}{cut}")
         return table
 
     def save(self, folder: Path) -> None:
+        training = self.training
         policies = {
             name: {
-                "return": _summary(result.undiscounted),
-                "discounted_return": _summary(result),
-                "episodes": len(result.returns),
-                "episodes_cut": result.n_cut,
+                "method": row.method,
+                "value": _summary(row.value),
+                "return": _summary(row.plain_return),
+                "discounted_return": _summary(
+                    row.value if training.objective.discount is not None else row.plain_return
+                ),
+                "episodes": row.value.n_episodes,
+                "episodes_cut": row.n_cut,
             }
-            for name, result in self.rows.items()
+            for name, row in self.rows.items()
         }
-        curve = [
-            {"steps": int(steps), "mean_return": _finite(mean), "candidate": candidate}
-            for steps, mean, _, candidate in self.curve
-        ]
-        content = {"settings": self.settings, "policies": policies, "curve": curve}
-        text = json.dumps(content | {"finished": self.finished}, indent=2)
-        (folder / "results.json").write_text(text + "\n")
-        self._plot(folder / "learning-curve.png")
+        content = {
+            "settings": self.settings,
+            "finished": self.finished,
+            "scale": training.objective.scale,
+            "notes": training.notes,
+            "policies": policies,
+            "curve": [point._asdict() for point in training.curve],
+        }
+        (folder / "results.json").write_text(json.dumps(content, indent=2) + "\n")
+        write_curve(training.curve, folder / "curve.csv")
+        self._draw(folder / "learning-curve.png")
 
-    def _plot(self, path: Path) -> None:
-        """The two panels have their own scales, since training may cut its trials short."""
+    def _draw(self, path: Path) -> None:
         from matplotlib.figure import Figure
 
-        figure = Figure(figsize=(10, 4), layout="constrained")
+        figure, curve = Figure(figsize=(10, 4.5), layout="constrained"), self.training.curve
         figure.suptitle(self.title, parse_math=False)
-        learning, final = figure.subplots(ncols=2)
-        for candidate in dict.fromkeys(point.candidate for point in self.curve):
-            steps, means, *_ = zip(
-                *(p for p in self.curve if p.candidate == candidate), strict=True
-            )
-            learning.plot(steps, means, "o-", label=candidate)
-        learning.set(xlabel="Environment steps", ylabel="Mean return of a trial during training")
-        learning.set_xlim(left=0)
+        learning, final = figure.subplots(ncols=2, sharey=True, width_ratios=(2, 1))
+        for label in dict.fromkeys(point.label for point in curve):
+            own = [(point.steps, point.mean_return) for point in curve if point.label == label]
+            learning.plot(*zip(*own, strict=True), "o-", label=label, alpha=0.8)
+        learning.set(xlabel="Environment steps", ylabel=self.training.objective.scale.capitalize())
+        learning.set(title="Each round's policies", xlim=(0, 1.03 * self.training.episodes.n_steps))
         learning.locator_params("x", nbins=5)
-        figure.legend(loc="outside lower left", ncols=2, frameon=False)
-        for name, result in self.rows.items():
-            mean, margin = result.undiscounted.mean, _finite(result.undiscounted.margin)
-            final.barh(name, mean, xerr=margin, color="0.7" if final.patches else "C0")
-        final.set_xlabel("Final mean return, with 95% interval")
-        final.invert_yaxis()
+        if curve:
+            figure.legend(loc="outside lower left", ncols=2, frameon=False, fontsize="small")
+        for name, row in self.rows.items():
+            label, margin = name.replace(" ", "\n"), _finite(row.value.margin)
+            final.errorbar([label], [row.value.mean], margin, fmt="o", color="0.2", capsize=4)
+        final.set_title("Final tests, with 95% intervals")
+        final.margins(x=0.15)
+        for axes in learning, final:
+            axes.grid(axis="y", alpha=0.3)
         figure.savefig(path, dpi=120)
+
+
+def write_curve(curve: list[CurvePoint], path: Path) -> None:
+    with atomic_path(path) as temporary, temporary.open("w", newline="") as file:
+        csv.writer(file).writerows([CurvePoint._fields, *curve])
 
 
 def _finite(value: float) -> float | None:
     return float(value) if math.isfinite(value) else None
 
 
-def _summary(result: Evaluation) -> dict[str, float | None]:
-    return {"mean": _finite(result.mean), "margin": _finite(result.margin)}
+def _summary(value: Value) -> dict[str, float | None]:
+    return {"mean": _finite(value.mean), "margin": _finite(value.margin)}
 
 
-def _with_margin(result: Evaluation) -> str:
+def _with_margin(value: Value) -> str:
     """The mean to four significant digits or a whole number, and its margin to match."""
-    size = max(abs(result.mean), _finite(result.margin) or 0.0)
+    size = max(abs(value.mean), _finite(value.margin) or 0.0)
     decimals = min(max(3 - math.floor(math.log10(size)), 0), 9) if 0 < size < math.inf else 0
-    return f"{result.mean:,.{decimals}f} +/- {result.margin:,.{decimals}f}"
+    return f"{value.mean:,.{decimals}f} +/- {value.margin:,.{decimals}f}"

@@ -1,140 +1,134 @@
 """`psr-gym run`: learn a policy with a memory, and measure it beside baselines."""
 
-from collections.abc import Iterator
-from contextlib import suppress
-from dataclasses import asdict, dataclass
+import math
+import warnings
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import gymnasium as gym
 
 import psr_agents
-from psr_agents.evaluation import MAX_EPISODES, Evaluation, evaluate, step_limit
-from psr_agents.training.loop import CurvePoint
-from psr_agents.training.trials import Policy
-from psr_experiments.cli.control.approaches import fixed_memory, open_loop
-from psr_experiments.cli.control.environments import is_its_fault
-from psr_experiments.cli.control.report import RunReport
+import psr_gym
+from psr_agents.evaluation import MAX_EPISODES, play_episodes, step_limit
+from psr_experiments.cli.control.report import Row, RunReport
+from psr_experiments.cli.control.watching import watched
+from psr_experiments.cli.control.workspace import Workspace
 from psr_experiments.cli.terminal import console, progress_bar
 from psr_experiments.staging import staged
 from psr_gym import checks
-from psr_gym.data.collect.loop import MAX_STEPS, collect
+from psr_gym.data.collect.loop import MAX_STEPS
 
-FILES = ("model.psr", "agent.psr", "results.json", "learning-curve.png")
-STACKED_FRAMES = 4
+FILES = ("model.psr", "agent.psr", "policy.psr", "results.json", "curve.csv", "learning-curve.png")
 MIN_STEPS = 100
+BASELINES = {"frame stack": 4, "memoryless": 0}
+"""The steps that each baseline's network sees."""
 
-_EVALUATION_STEPS = 30_000
-_UNLIMITED_EPISODE_STEPS = 1_000
+_TEST_SHARE, _MOST_TEST_STEPS = 1.5, 30_000  # For each policy: of the budget, and at most.
+_TEST_EPISODES = (2, 500)  # From the fewest that give an interval.
+_ENDLESS_TEST_RUNS = 10  # Few and long, so that a run's start counts for little.
+_PIPELINE_ROUNDS = 3  # It learns anew in each, and exploring at random gains nothing from more.
 
 
 @dataclass(frozen=True)
-class Settings:
-    """With neither a learner nor an agent, `train` chooses both."""
+class Job:
+    """With neither a learner nor an agent, `train` runs its default methods."""
 
     env_id: str
     keywords: dict[str, str]
     steps: int
     seed: int
-    discount: float
+    discount: float | None
     learner: str | None = None
     agent: str | None = None
     episodes: int | None = None
+    seconds: float | None = None
+    reward_input: bool = True
 
     def __post_init__(self) -> None:
         checks.whole_number("--steps", self.steps, low=MIN_STEPS, high=MAX_STEPS)
-        checks.real_number("--discount", self.discount, high=1)
+        if self.discount is not None:
+            checks.real_number("--discount", self.discount, high=1)
         if self.episodes is not None:
             checks.whole_number("--episodes", self.episodes, high=MAX_EPISODES)
+        if self.seconds is not None:
+            checks.real_number("--seconds", self.seconds)
 
 
-def default_discount(env: gym.Env) -> float:
-    """A tabular problem, such as a .POMDP file, states its own."""
-    return getattr(getattr(env.unwrapped, "pomdp", None), "discount", 0.95)
+def file_discount(env: gym.Env) -> float | None:
+    """A .POMDP file states its own."""
+    is_file = env.spec is not None and env.spec.id == "psr_gym/POMDP-v0"
+    return env.get_wrapper_attr("pomdp").discount if is_file else None
 
 
-def run_experiment(env: gym.Env, settings: Settings, out: Path) -> bool:
+def run_experiment(env: gym.Env, job: Job, out: Path, afresh: bool, tensorboard: bool) -> bool:
     """Print and write the results. Returns False if Ctrl-C cut them short."""
-    learn = _learn_open_loop if settings.learner or settings.agent else _train
-    policy, curve, finished = learn(env, settings)
-    assert policy.model is not None and policy.agent is not None
-    report = RunReport(asdict(settings), curve)
+    workspace = Workspace(out, asdict(job), afresh)
+
+    def train(name: str, steps: int, **options: Any) -> psr_agents.Training:
+        folder = workspace.folder / name.replace(" ", "-")
+        options |= {"checkpoint": folder, "reward_input": job.reward_input}
+        with watched(name, steps, folder, tensorboard) as hooks, warnings.catch_warnings():
+            warnings.simplefilter("ignore", psr_agents.TrainingWarning)  # Printed below instead.
+            return psr_agents.train(env, steps, job.seed, job.discount, **hooks, **options)
+
+    result = train("predictive state", job.steps, seconds=job.seconds, **_methods(job))
+    report = RunReport(asdict(job), result)
     # Written at once, so that whatever befalls the tests does not cost the policy.
     with staged(out, "results.json") as folder:
-        policy.model.save(folder / "model.psr")
-        policy.agent.save(folder / "agent.psr")
+        for name, part in zip(FILES, (result.model, result.agent, result.policy), strict=False):
+            part.save(folder / name)
         report.save(folder)
+    taken = result.episodes.n_steps if job.seconds else job.steps
     try:
-        report.rows["predictive state"] = _evaluate(env, policy, settings, "predictive state")
-        if finished:
-            for name, baseline in _baselines(env, settings):
-                report.rows[name] = _evaluate(env, baseline, settings, name)
-        report.finished = finished
+        report.rows["predictive state"] = _test(env, result, result, job, "predictive state")
+        if result.stopped_by == "Ctrl-C":
+            raise KeyboardInterrupt
+        for name, frames in BASELINES.items():
+            try:
+                baseline = train(
+                    name, max(taken, MIN_STEPS), methods=[psr_agents.QLearning(frames)]
+                )
+            except psr_gym.LimitError as error:  # That should not cost the main result.
+                console().print(f"No {name} baseline: {error}", soft_wrap=True)
+                continue
+            if baseline.interrupted:
+                raise KeyboardInterrupt
+            report.rows[name] = _test(env, baseline, result, job, name)
+        report.rows["random"], report.finished = _test(env, None, result, job, "random"), True
     except KeyboardInterrupt:
-        console().print("The remaining tests are skipped.")
+        console().print("Interrupted, so this is the best so far. The same command carries on.")
     finally:
         with staged(out, "results.json") as folder:
             report.save(folder)
         console().print(report.table())
-        note = "" if report.finished else "Interrupted, so this is the best result so far. "
-        console().print(f"{note}Wrote {', '.join(FILES)} to {out}", soft_wrap=True)
+        winner = f"{result.method} won. {result.policy.explain()}"
+        for line in winner, *result.notes, f"Wrote {', '.join(FILES)} to {out}":
+            console().print(line, soft_wrap=True)
+    if report.finished:
+        workspace.finish(taken)
     return report.finished
 
 
-def _train(env: gym.Env, settings: Settings) -> tuple[Policy, list[CurvePoint], bool]:
-    with progress_bar("Training", settings.steps) as advance_to:
-        result = psr_agents.train(
-            env, settings.steps, seed=settings.seed, discount=settings.discount, progress=advance_to
-        )
-    return Policy(result.model, result.agent), result.curve, not result.interrupted
+def _methods(job: Job) -> dict[str, Any]:
+    if not (job.learner or job.agent):
+        return {}
+    learner = getattr(psr_gym, f"{(job.learner or 'auto').capitalize()}Learner")()
+    pipeline = psr_agents.Pipeline(learner, job.agent or "fitted-q")
+    return {"methods": [pipeline], "settings": psr_agents.Settings(rounds=_PIPELINE_ROUNDS)}
 
 
-def _learn_open_loop(env: gym.Env, settings: Settings) -> tuple[Policy, list[CurvePoint], bool]:
-    """The curve comes from the first quarter and the first half of the same random steps."""
-    learner, agent = settings.learner or "auto", settings.agent or "fitted-q"
-    policies, curve = [], []
-    with suppress(KeyboardInterrupt):
-        for steps in settings.steps // 4, settings.steps // 2, settings.steps:
-            with progress_bar(f"Learning, {steps:,} steps"):
-                episodes = collect(env, steps, seed=settings.seed)
-                policy = open_loop(episodes, learner, agent, settings.discount, settings.seed)
-            earned = _evaluate(env, policy, settings, f"at {steps:,} steps")
-            policies.append(policy)
-            means = earned.undiscounted.mean, earned.mean
-            curve.append(CurvePoint(steps, *means, f"{learner}, {agent}"))
-        return policy, curve, True
-    if not curve:
-        raise KeyboardInterrupt
-    best = max(range(len(curve)), key=lambda number: curve[number].mean_return)
-    return policies[best], curve, False
-
-
-def _baselines(env: gym.Env, settings: Settings) -> Iterator[tuple[str, Policy]]:
-    """One that is past a size limit is left out, since that should not cost the main result."""
-    budget = settings.steps, settings.discount, settings.seed
-    for name, frames in ("frame stack", STACKED_FRAMES), ("memoryless", 0):
-        try:
-            with progress_bar(f"Training {name}", settings.steps) as advance_to:
-                policy = fixed_memory(env, frames, *budget, advance_to)
-        except ValueError as error:
-            if is_its_fault(error):
-                raise
-            console().print(f"No {name} baseline: {error}", soft_wrap=True)
-        else:
-            yield name, policy
-    yield "random", Policy()
-
-
-def _evaluate(env: gym.Env, policy: Policy, settings: Settings, name: str) -> Evaluation:
-    """Every policy gets the same seed, which is not the one that it learned with."""
-    max_steps = step_limit(env) or _UNLIMITED_EPISODE_STEPS
-    episodes = settings.episodes or min(max(_EVALUATION_STEPS // max_steps, 10), 500)
+def _test(
+    env: gym.Env, tested: psr_agents.Training | None, main: psr_agents.Training, job: Job, name: str
+) -> Row:
+    """Every policy gets the same seed, which none learned with, and the main run's objective."""
+    steps = min(math.ceil(_TEST_SHARE * main.episodes.n_steps), _MOST_TEST_STEPS)
+    longest = step_limit(env) or main.objective.longest
+    if main.objective.per_step:
+        longest = max(longest, steps // _ENDLESS_TEST_RUNS)
+    episodes = job.episodes or min(max(steps // longest, _TEST_EPISODES[0]), _TEST_EPISODES[1])
+    policy, method = (None, "Random play") if tested is None else (tested.policy, tested.method)
     with progress_bar(f"Testing {name}", episodes) as advance_to:
-        return evaluate(
-            policy.wrap(env),
-            policy.agent,
-            episodes,
-            seed=settings.seed + 2**31,
-            discount=settings.discount,
-            max_steps=max_steps,
-            progress=advance_to,
-        )
+        played, n_cut = play_episodes(env, policy, episodes, job.seed + 2**31, longest, advance_to)
+    value = replace(main.objective, longest=longest).value(played)
+    return Row(method, value, psr_agents.Value.of(played.returns(), "return"), n_cut)

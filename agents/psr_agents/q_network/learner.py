@@ -1,5 +1,7 @@
 """Q-learning of a network on a tracker's features, from stored episodes."""
 
+import math
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -7,18 +9,29 @@ from gymnasium.spaces import Box
 
 from psr_agents.q_network.agent import Layer, QNetwork, activations, standardised
 from psr_agents.q_network.descent import Descent
+from psr_agents.rewards import conditioner, waits
 from psr_gym.data.episodes import Episodes
 from psr_gym.data.spaces import Layout
 from psr_gym.jit import kernel
 from psr_gym.trackers.base import Tracker
 
-_HIDDEN = [128, 64]
-_CHUNK_STEPS, _CHUNK_ENTRIES = 1 << 15, 1 << 24
-_MAX_KEPT_BYTES = 3 << 29
+_HIDDEN = [128, 64]  # Small enough to train on one core in NumPy.
+_CHUNK_STEPS, _CHUNK_ENTRIES = 1 << 15, 1 << 24  # Targets are renewed this often, within memory.
+_MAX_KEPT_BYTES = 3 << 29  # Features beyond this are computed again when needed.
 # Settings for few steps and for many, with a line between. The more data stand behind the network,
-# the more its own values count in the targets, and the slower its weights fade.
+# the more its own values count in the targets, the slower its weights fade, and the more passes
+# and the larger batches it can use without overfitting.
 _STEPS, _TRACES, _DECAY_PASSES = (5e4, 5e5), (0.8, 0.4), (1.5, 6.0)
-_AVERAGED_PASSES, _MIN_AVERAGED_BATCHES = 0.25, 200
+_PASSES, _BATCHES = (3, 7), (128, 384)
+# The passes are multiplied by these for all steps and for those not yet seen, so that training
+# adds up to about the same whether the data come at once or in a dozen rounds.
+_OLD_WEIGHT, _NEW_WEIGHT = 0.5, 4
+_MIN_SAMPLES, _MAX_PASSES = 40_000, 50  # Descent has hardly begun before the first.
+_DECAY_STEPS = 20_000  # Added to the data's, so that weights do not vanish on little data.
+_AVERAGED_PASSES, _MIN_AVERAGED_BATCHES = 0.25, 200  # The span of the weights' moving average.
+_TRACED_DISCOUNT = 0.95  # The traces are for this horizon. A longer one stretches them alike.
+_EARLY_SHARE = 0.25  # Of the steps, drawn again with a chance that falls as one over their time.
+_MOST_RESCALING = 4  # Of a feature's weights, when its spread has grown.
 
 
 class _Scales(NamedTuple):
@@ -30,7 +43,7 @@ class _Scales(NamedTuple):
     unit: float
 
 
-class QLearning:
+class QLearner:
     """Keeps one network in training while the data grow and the tracker changes.
 
     It takes a chunk of episodes at a time: their features, then targets from the averaged
@@ -43,32 +56,43 @@ class QLearning:
 
     def __init__(self, discount: float, rng: np.random.Generator) -> None:
         self.discount, self._rng = discount, rng
-        self._deviation = 0.0
+        self._deviation, self._seen_steps = 0.0, 0
 
-    def fit(self, tracker: Tracker, episodes: Episodes, n_samples: int) -> QNetwork:
-        """Train on `n_samples` more steps drawn from the episodes, and return a new agent.
+    def fit(self, tracker: Tracker, episodes: Episodes, n_samples: int | None = None) -> QNetwork:
+        """Train on `n_samples` more steps, by default a few passes, and return a new agent.
 
         The episodes of the previous call must come first, unchanged.
         """
         chunks = self._chunks(tracker, episodes)
+        self._conditioned = conditioner(episodes)
         self._adapt(tracker, episodes, chunks[0])
         centre, spread, level, unit = self._scales
-        batch = 128 if episodes.n_steps < 100_000 else 256
-        trace, passes = (
-            float(np.interp(episodes.n_steps, _STEPS, ends)) for ends in (_TRACES, _DECAY_PASSES)
+        n_steps, n_new = episodes.n_steps, episodes.n_steps - self._seen_steps
+        trace, fading, passes, batch = (
+            float(np.interp(n_steps, _STEPS, ends))
+            for ends in (_TRACES, _DECAY_PASSES, _PASSES, _BATCHES)
         )
-        decay = batch / (passes * (episodes.n_steps + 20_000))
+        is_far = self.discount > _TRACED_DISCOUNT
+        if is_far:
+            trace = 1 - (1 - trace) * (1 - self.discount) / (1 - _TRACED_DISCOUNT)
+            wait = float(np.median(waits(episodes)))
+            trace = max(trace, min(1 - 1 / (2 * wait), self.discount))
+        if n_samples is None:
+            n_samples = int(passes * (_OLD_WEIGHT * n_steps + _NEW_WEIGHT * n_new))
+            n_samples = max(n_samples, min(_MIN_SAMPLES, _MAX_PASSES * n_steps))
+        self._seen_steps = n_steps
+        decay = batch / (fading * (n_steps + _DECAY_STEPS))
         averaging = 1 / max(_MIN_AVERAGED_BATCHES, _AVERAGED_PASSES * episodes.n_steps / batch)
         while n_samples > 0:
             chunks = chunks or self._chunks(tracker, episodes)
             numbers = chunks.pop()
-            chunk = episodes[numbers]
+            chunk = self._paid(episodes[numbers])
             inputs = standardised(self._features.of(episodes, numbers), centre, spread)
             values = activations(self._descent.q_layers(), inputs)[-1] * unit + level
             returns = lambda_returns(chunk, values, self.discount, trace)
             targets, before = ((returns - level) / unit).astype(np.float32), chunk.step_positions
-            order = self._rng.permutation(chunk.n_steps)[:n_samples]
-            for steps in np.array_split(order, -(-len(order) // batch)):
+            order = self._rng.permutation(self._drawn(chunk, is_far))[:n_samples]
+            for steps in np.array_split(order, math.ceil(len(order) / batch)):
                 taken = inputs[before[steps]], chunk.action_indices[steps], targets[steps]
                 self._descent.step(*taken, decay, averaging)
             n_samples -= chunk.n_steps
@@ -76,6 +100,19 @@ class QLearning:
         layers = [*hidden, (weights * unit, biases * unit + level)]
         layouts = Layout(tracker.feature_space), tracker.action_layout
         return QNetwork(*layouts, centre, spread, layers)
+
+    def _drawn(self, episodes: Episodes, is_far: bool) -> np.ndarray:
+        """Each step once. A far horizon adds more of the early ones, which a long episode has too
+        few of for the network to heed, although all that follows may depend on them."""
+        steps = np.arange(episodes.n_steps)
+        if not is_far:
+            return steps
+        chosen = self._rng.integers(len(episodes), size=int(_EARLY_SHARE * len(steps)))
+        times = (episodes.lengths[chosen] + 1) ** self._rng.random(len(chosen)) - 1
+        return np.r_[steps, episodes.first_steps[chosen] + times.astype(int)]
+
+    def _paid(self, episodes: Episodes) -> Episodes:
+        return replace(episodes, rewards=self._conditioned(episodes.rewards))
 
     def _chunks(self, tracker: Tracker, episodes: Episodes) -> list[np.ndarray]:
         """The episodes' numbers, dealt at random into groups of about equal size."""
@@ -90,7 +127,7 @@ class QLearning:
             self._features = _Features(tracker)
         features, n_actions = self._features.of(episodes, numbers), tracker.action_layout.n
         nothing = np.zeros((len(features), n_actions), np.float32)
-        returns = lambda_returns(episodes[numbers], nothing, self.discount, 1.0)
+        returns = lambda_returns(self._paid(episodes[numbers]), nothing, self.discount, 1.0)
         # A policy that seldom fails has nearly constant returns, but failing matters no less.
         self._deviation = max(self._deviation, float(returns.std()))
         input_scales = _input_scales(features, tracker.feature_space)
@@ -147,7 +184,7 @@ def _carried_inputs(
     n_same = np.argmin([*(earlier[:, :width] == features[:, :width]).all(axis=0), False])
     same, rest = slice(n_same), slice(n_same, None)
     # A feature that hardly varied before has untrained weights, which must not be blown up.
-    kept = weights[same] / np.maximum(old.spread[same], new.spread[same] / 4)[:, None]
+    kept = weights[same] / np.maximum(old.spread[same], new.spread[same] / _MOST_RESCALING)[:, None]
     biases = biases + (new.centre[same] - old.centre[same]) @ kept
 
     wanted = standardised(earlier[:, rest], old.centre[rest], old.spread[rest]) @ weights[rest]

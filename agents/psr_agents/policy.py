@@ -1,0 +1,132 @@
+"""The one thing to deploy: a tracker and its agent."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from psr_agents.agent import Agent
+from psr_gym.data.actions import best_allowed
+from psr_gym.data.collect.actors import Actor
+from psr_gym.data.collect.players import Player
+from psr_gym.data.readers import scalar_reward
+from psr_gym.data.steps import RESET, UNKNOWN_MASK, OneStep, Steps
+from psr_gym.storage import Record, Storable
+from psr_gym.trackers.base import Tracker
+
+
+class Policy(Storable):
+    """Acts on an environment's own observations, and needs no environment to do so.
+
+    Args:
+        tracker: The memory.
+        agent: One that was fitted on this tracker's features.
+        masks_by_component: Whether a flat `action_mask` lists the flags of each component's
+            values end to end, as `action_masks()` does, where its length leaves that open.
+    """
+
+    def __init__(self, tracker: Tracker, agent: Agent, masks_by_component: bool = False) -> None:
+        if not (isinstance(tracker, Tracker) and isinstance(agent, Agent)):
+            raise ValueError("a policy is made of a tracker, such as a PSR, and an agent")
+        agent.require_tracker(tracker)
+        self.tracker, self.agent = tracker, agent
+        self.masks_by_component = bool(masks_by_component)
+        self._seen, self._acted = tracker.observation_layout, tracker.action_layout
+        self._step = OneStep.blank(self._seen.width, self._acted.n)
+        self._memory, self._action = tracker.start(1), RESET
+
+    @property
+    def needs_rewards(self) -> bool:
+        """Whether `act` must be given each reward, because the memory reads something from it."""
+        return self.tracker.needs_rewards
+
+    def reset(self) -> None:
+        """Forget the past. Call it before each episode."""
+        self._action = RESET
+
+    def act(
+        self, observation: Any, reward: Any = None, action_mask: Any = None, applied: Any = None
+    ) -> Any:
+        """Remember a step, and choose the next action. A call that raises changes nothing.
+
+        Args:
+            observation: The latest one. None, or None or NaN in a component, is a missing reading.
+            reward: That of the previous action. NaN is a missing reading.
+            action_mask: The actions that are allowed now. By default, the observation's own
+                "action_mask" if it has one, or else all.
+            applied: The previous action as it was really applied, if not as it was chosen.
+        """
+        step, acted, previous = self._step, self._acted, self._action
+        self._seen.write(observation, step.rows, gaps=True)
+        if previous == RESET:
+            reward = 0.0
+        elif reward is None and self.needs_rewards:
+            raise ValueError(
+                "this policy needs the reward of its previous action; pass reward=, call reset() "
+                "if an episode begins, or train with reward_input=False"
+            )
+        elif applied is not None:
+            previous = acted.index(applied)
+        step.actions[0] = previous
+        step.rewards[0] = reward = math.nan if reward is None else scalar_reward(reward)
+        if math.isinf(reward):
+            raise ValueError("the reward is infinite")
+        if action_mask is not None:
+            step.masks[0] = acted.mask(action_mask, self.masks_by_component)
+        elif (
+            self._seen.mask_columns is None or np.isnan(step.rows[:, self._seen.mask_columns]).any()
+        ):
+            step.masks[0] = UNKNOWN_MASK
+        else:
+            step.masks[:] = acted.masks_shown(self._seen, step.rows)
+        values = self.agent.q_values(self.tracker.update(self._memory, step))
+        self._action = int(best_allowed(np.asarray(values, float), step.masks)[0])
+        return acted.value(self._action)
+
+    def explain(self) -> str:
+        """What the policy remembers and how it chooses, in the user's own names."""
+        memories = "".join(f"\n- {line}" for line in self.tracker.describe())
+        needs = "needs" if self.needs_rewards else "does not need"
+        return (
+            f"It remembers:{memories}\nIt chooses by {self.agent.description}.\n"
+            f"It {needs} the reward of each action."
+        )
+
+    def actor(self, player: Player) -> Actor:
+        """How `collect` and `evaluate` run this policy, on all copies at once."""
+        self._seen.require_space(player.seen.space)
+        self._acted.require_space(player.acted.space)
+        return _Batched(self, player)
+
+    def to_record(self) -> Record:
+        parts = {"tracker": self.tracker, "agent": self.agent.acting_part()}
+        return parts | {"masks_by_component": self.masks_by_component}
+
+    def __reduce__(self) -> tuple:
+        """A copy carries on from the same memory."""
+        made_of = self.tracker, self.agent, self.masks_by_component
+        return type(self), made_of, {"_memory": self._memory, "_action": self._action}
+
+    def __repr__(self) -> str:
+        return f"Policy({self.tracker}, {type(self.agent).__name__})"
+
+
+class _Batched(Actor):
+    def __init__(self, policy: Policy, player: Player) -> None:
+        self._tracker, self._agent, self._player = policy.tracker, policy.agent, player
+        self._order = self._tracker.observation_layout.order_in(player.seen)
+        self._memory = self._tracker.start(player.n_copies)
+        self._features = np.zeros((player.n_copies, self._agent.observation_layout.width), "f4")
+
+    def observe(self, steps: Steps) -> None:
+        if self._order is not None:
+            steps = steps._replace(rows=steps.rows.take(self._order, axis=1))
+        features = self._tracker.update(self._memory, steps)
+        if len(features) == len(self._features):
+            self._features = features
+        else:
+            self._features[steps.copies] = features
+
+    def choose(self) -> np.ndarray:
+        values = np.asarray(self._agent.q_values(self._features), float)
+        return best_allowed(values, self._player.masks)

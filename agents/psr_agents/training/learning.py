@@ -1,0 +1,107 @@
+"""Running a round's methods side by side, and what happens when one fails."""
+
+from collections.abc import Sequence
+from functools import partial
+
+import numpy as np
+
+from psr_agents.policy import Policy
+from psr_agents.training.evidence import Contender
+from psr_agents.training.methods.base import Method, Task
+from psr_agents.training.settings import Settings
+from psr_agents.training.state import State
+from psr_gym.checks import LimitError
+from psr_gym.data.episodes import Episodes
+from psr_gym.workers import side_by_side
+
+_NUMERICAL = (np.linalg.LinAlgError, FloatingPointError)  # Other data may well not raise these.
+
+
+class Learning:
+    """The methods of a run. One that meets a size limit is left out from then on. One that fails
+    numerically misses a round. Both are noted, and any other error ends the run.
+
+    Attributes:
+        failure: The latest of those errors, which is raised if no method ever succeeds.
+    """
+
+    failure: Exception
+
+    def __init__(
+        self, methods: Sequence[Method], state: State, reward_input: bool, settings: Settings
+    ) -> None:
+        self._methods, self._state = {method.name: method for method in methods}, state
+        self._reward_input, self._settings = reward_input, settings
+        self._latest: dict[Contender, tuple[Task, Policy]] = {}
+
+    def learn(
+        self, episodes: Episodes, discounts: dict[Contender, float], rng: np.random.Generator
+    ) -> dict[Contender, Policy]:
+        """A policy for each contender that succeeds. Each method has a thread to itself."""
+        tasks: dict[str, dict[Contender, Task]] = {}
+        for (contender, discount), own in zip(
+            discounts.items(), rng.spawn(len(discounts)), strict=True
+        ):
+            task = Task(episodes, discount, own, self._reward_input)
+            tasks.setdefault(contender.method, {})[contender] = task
+        failures = side_by_side([partial(self._learn, own) for own in tasks.values()])
+        for name, error in zip(tasks, failures, strict=True):
+            if error is not None:
+                self._note_failure(name, error)
+        latest = {each: self._latest[each] for each in discounts if each in self._latest}
+        return {
+            each: policy for each, (task, policy) in latest.items() if task.episodes is episodes
+        }
+
+    def explorer(self, contender: Contender) -> Policy | None:
+        """None, for random play, if the contender has not learned yet or fails."""
+        if contender not in self._latest:
+            return None
+        try:
+            return self._methods[contender.method].explorer(*self._latest[contender])
+        except (LimitError, *_NUMERICAL) as error:
+            self._note_failure(contender.method, error)
+            return None
+
+    def _learn(self, tasks: dict[Contender, Task]) -> Exception | None:
+        try:
+            for contender, task in tasks.items():
+                self._catch_up(contender, task)
+                self._latest[contender] = task, self._checked(self._methods[contender.method], task)
+        except (LimitError, *_NUMERICAL) as error:
+            return error
+        return None
+
+    def _catch_up(self, contender: Contender, task: Task) -> None:
+        """Learn from growing parts of the episodes, as the missed rounds would have."""
+        missed = min(self._state.round, self._settings.catch_up)
+        if contender in self._latest or contender not in self._state.evidence.contenders:
+            return
+        for part in range(1, missed + 1):
+            episodes = task.episodes[
+                task.episodes.first_steps < task.episodes.n_steps * part / missed
+            ]
+            self._methods[contender.method].learn(
+                Task(episodes, task.discount, task.rng, task.reward_input)
+            )
+
+    def _checked(self, method: Method, task: Task) -> Policy:
+        policy = method.learn(task)
+        if not isinstance(policy, Policy):
+            raise ValueError(f"{method.name}.learn must return a Policy, not {policy!r:.60}")
+        if policy.needs_rewards and not task.reward_input:
+            raise ValueError(
+                f"{method.name} made a policy that needs rewards, but reward_input is False"
+            )
+        return policy
+
+    def _note_failure(self, name: str, error: Exception) -> None:
+        state, self.failure = self._state, error
+        if not isinstance(error, LimitError):
+            cause = f"{type(error).__name__}: {error}"
+            state.notes.append(f"{name} missed the round after step {state.steps:,} ({cause}).")
+            return
+        if len(state.dropped) + 1 == len(self._methods):
+            raise error
+        state.notes.append(f"{name} was left out from step {state.steps:,} on: {error}.")
+        state.dropped.append(name)

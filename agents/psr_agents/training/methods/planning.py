@@ -1,0 +1,71 @@
+"""The model-based method: a PSR of the whole observation, and a plan on it."""
+
+from dataclasses import dataclass, replace
+
+from psr_agents.point_based.agent import PointBased
+from psr_agents.policy import Policy
+from psr_agents.training.methods.base import Method, Task
+from psr_gym.checks import LimitError
+from psr_gym.data.symbols.fitting import fit_encode
+from psr_gym.data.symbols.signals import Signals
+from psr_gym.learning.latent.likelihood import LikelihoodLearner, is_blocked
+from psr_gym.learning.rewards import with_reward_vectors
+from psr_gym.model.psr import PSR
+
+
+@dataclass
+class Planning(Method):
+    """Fits an input-output HMM, warm-started from the previous round, and plans with `PointBased`.
+
+    Attributes:
+        effort: The learner's in one round. It is low because the search adds up over rounds.
+        extra_states: The most latent states beyond one per observation. Planning time grows
+            with their square.
+        most_transitions: The largest table of actions and pairs of observations to plan on.
+        recurrences: Where observations are many, each must occur this often on average, or the
+            model would only repeat its data.
+        points: The fewest and the most states to plan at. More data tell more of them apart.
+        steps_per_point: The steps of data that add one point.
+        caution: `PointBased`'s optimism for the policy, which so avoids what the model guesses.
+        optimism: The same for exploring: an untried action is worth the whole range of rewards.
+    """
+
+    name = "PSR and point-based planning"
+
+    effort: float = 0.15
+    extra_states: int = 600
+    most_transitions: int = 10_000_000
+    recurrences: float = 3
+    points: tuple[int, int] = (50, 500)
+    steps_per_point: int = 200
+    caution: float = -0.02
+    optimism: float = 1.0
+
+    def __post_init__(self) -> None:
+        self._learner = LikelihoodLearner(effort=self.effort, warm_start=True)
+        self._modelled: object = None
+
+    def learn(self, task: Task) -> Policy:
+        if task.episodes is not self._modelled:
+            self._model, self._modelled = self._fit(task), task.episodes
+        n_points = self.points[0] + task.episodes.n_steps // self.steps_per_point
+        return self._plan(task, min(n_points, self.points[1]), self.caution)
+
+    def explorer(self, task: Task, learned: Policy) -> Policy:
+        return self._plan(task, self.points[0], self.optimism)
+
+    def _fit(self, task: Task) -> PSR:
+        episodes = task.episodes
+        codec, sequences = fit_encode(episodes, Signals(reward=task.reward_input))
+        n_symbols = len(codec.alphabet)
+        seldom_recur = is_blocked(codec) and n_symbols * self.recurrences > episodes.n_steps
+        if seldom_recur or codec.n_inputs * n_symbols**2 > self.most_transitions:
+            raise LimitError(f"{n_symbols:,} distinct observations are too many to plan on")
+        self._learner.set_params(n_states=n_symbols + self.extra_states, random_state=task.rng)
+        model = self._learner.fit_sequences(sequences, codec)
+        model = model if task.reward_input else with_reward_vectors(model, episodes)
+        return replace(model, origin={"learner": "LikelihoodLearner", "steps": episodes.n_steps})
+
+    def _plan(self, task: Task, n_points: int, optimism: float) -> Policy:
+        planner = PointBased(task.discount, n_points, optimism, task.rng)
+        return Policy(self._model, planner.fit(self._model, task.episodes))

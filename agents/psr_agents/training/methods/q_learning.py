@@ -1,0 +1,95 @@
+"""The model-free method: a Q-network on a window and on models of parts, or on a fixed memory."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from psr_agents.policy import Policy
+from psr_agents.q_network.agent import QNetwork
+from psr_agents.q_network.learner import QLearner
+from psr_agents.training.methods.base import Method, Task
+from psr_gym import checks
+from psr_gym.data.episodes import Episodes
+from psr_gym.learning.history.parts import PartsLearner
+from psr_gym.trackers.base import Tracker
+from psr_gym.trackers.side_by_side import SideBySide
+from psr_gym.trackers.visits import Visits
+from psr_gym.trackers.window import Window
+from psr_gym.workers import one_blas_thread
+
+
+@dataclass
+class QLearning(Method):
+    """Trains a Q-network on the latest steps, beside the state of a PSR of each predictable part
+    of the observation and which of its states the episode has visited.
+
+    It needs no model of the whole observation, so it suits large and continuous ones.
+
+    Attributes:
+        frames: For a baseline that differs in memory alone: the network sees only this many of
+            the latest steps, or with 0 only the observation.
+        window_steps: The longest window. Each step more is noise for the network to ignore.
+        window_features: The window is shortened to about this width, for the same reason.
+        visits_actions: With more actions, `Visits` would outweigh all other features.
+        refit_growth: The memory is learned again once the data have grown by this factor.
+    """
+
+    frames: int | None = None
+    window_steps: int = 8
+    window_features: int = 256
+    visits_actions: int = 32
+    refit_growth: float = 1.9
+
+    def __post_init__(self) -> None:
+        if self.frames is not None:
+            checks.whole_number("frames", self.frames, low=0)
+        self._parts = PartsLearner(warm_start=True)
+        self._learners: dict[float, QLearner] = {}
+        self._modelled_steps = 0
+
+    @property
+    def name(self) -> str:
+        if self.frames is None:
+            return "Parts, window and Q-network"
+        return "Frame stack and Q-network" if self.frames else "Memoryless Q-network"
+
+    def learn(self, task: Task) -> Policy:
+        if task.episodes.n_steps >= self.refit_growth * self._modelled_steps:
+            self._tracker, self._modelled_steps = self._memory(task), task.episodes.n_steps
+        if task.discount not in self._learners:
+            # The loop's far horizon can grow; a network for an outgrown one is not asked for again.
+            kept = sorted(self._learners.items())[:1]
+            self._learners = dict(kept) | {task.discount: QLearner(task.discount, task.rng)}
+        return Policy(
+            self._tracker, self._learners[task.discount].fit(self._tracker, task.episodes)
+        )
+
+    def _memory(self, task: Task) -> Tracker:
+        episodes = task.episodes
+        if self.frames is not None:
+            return Window.of(episodes, max(self.frames, 1), actions=self.frames > 0)
+        shown = {"rewards": task.reward_input, "differences": True}
+        width = len(Window.of(episodes, **shown).feature_names)
+        length = min(max(self.window_features // width, 1), self.window_steps)
+        self._parts.set_params(
+            random_state=int(task.rng.integers(2**31)), rewards=task.reward_input
+        )
+        models = self._parts.fit(episodes).models_
+        few_actions = episodes.action_layout.n <= self.visits_actions
+        memories = [Visits(model) if few_actions else model for model in models]
+        return SideBySide([Window.of(episodes, length, **shown), *memories])
+
+
+class FeatureLearning:
+    """The method `QLearning` on its own, for episodes that you gather yourself."""
+
+    def __init__(self, discount: float, rng: np.random.Generator) -> None:
+        self._discount, self._rng = checks.real_number("discount", discount, high=1), rng
+        self._method = QLearning()
+
+    def improve(self, episodes: Episodes) -> tuple[Tracker, QNetwork]:
+        """Learn from all the episodes so far. What an earlier call returned stays as it was."""
+        with one_blas_thread():
+            policy = self._method.learn(Task(episodes, self._discount, self._rng))
+        assert isinstance(policy.agent, QNetwork)
+        return policy.tracker, policy.agent

@@ -1,0 +1,130 @@
+"""What `train` maximises, and the value of a policy on that scale."""
+
+import math
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from psr_agents.evaluation import play_episodes, student_margin
+from psr_gym.data.episodes import Episodes
+
+_NEGLIGIBLE = 1e-4  # The discount's weight at which an episode counts as played out.
+_WARM_UP = 0.25  # The share of an endless run that still shows its start, and is not scored.
+_BATCHES = 4  # In an episode. Each must be long enough to hold the rewards' ups and downs.
+
+
+@dataclass(frozen=True)
+class Value:
+    """A policy's expected score: a `mean` and its 95% `interval`, from `n_episodes` episodes.
+
+    With no episode the mean is NaN, and with fewer than two the interval has no ends.
+    """
+
+    mean: float
+    interval: tuple[float, float]
+    n_episodes: int
+    scale: str
+
+    @classmethod
+    def of(cls, scores: np.ndarray, scale: str, surprises: tuple[float, float] = (0, 0)) -> Self:
+        """Student's interval, with each end computed as if one more episode had been extreme.
+
+        Episodes that miss a rare event vary too little. The added one widens the interval to
+        about three such events, which is the most that can well be missed.
+
+        Args:
+            surprises: How far below and above the mean an event unseen here would put a score.
+        """
+        mean = float(scores.mean()) if len(scores) else math.nan
+        if len(scores) < 2:
+            return cls(mean, (-math.inf, math.inf), len(scores), scale)
+        low = np.append(scores, min(scores.min(), mean - surprises[0]))
+        high = np.append(scores, max(scores.max(), mean + surprises[1]))
+        margin = student_margin(scores)
+        ends = (
+            min(mean - margin, float(low.mean()) - student_margin(low)),
+            max(mean + margin, float(high.mean()) + student_margin(high)),
+        )
+        return cls(mean, ends, len(scores), scale)
+
+    @property
+    def margin(self) -> float:
+        """The distance from the mean to the farther end of the interval."""
+        low, high = self.interval
+        return max(self.mean - low, high - self.mean) if self.n_episodes else math.inf
+
+    def __float__(self) -> float:
+        return self.mean
+
+    def __repr__(self) -> str:
+        if not self.n_episodes:
+            return f"{self.scale} unknown (no episode was left to measure it)"
+        ends = f"{self.interval[0]:.6g} to {self.interval[1]:.6g}"
+        return f"{self.scale} {self.mean:.6g} (95% interval {ends}, {self.n_episodes:,} episodes)"
+
+
+@dataclass(frozen=True)
+class Objective:
+    """The score of an episode.
+
+    Attributes:
+        discount: The user's, or None for the plain sum of rewards.
+        per_step: Whether episodes never end, so that runs are scored by their reward per step.
+        longest: The steps at which an episode that is being scored is cut.
+    """
+
+    discount: float | None
+    per_step: bool
+    longest: int
+
+    @staticmethod
+    def steps_that_count(discount: float) -> int:
+        return max(1, math.ceil(math.log(_NEGLIGIBLE) / math.log(max(discount, _NEGLIGIBLE))))
+
+    @property
+    def scale(self) -> str:
+        if self.discount is not None:
+            return f"return discounted by {self.discount:g}"
+        return "reward per step" if self.per_step else "return"
+
+    def scores(self, episodes: Episodes) -> np.ndarray:
+        return np.add.reduceat(episodes.rewards * self._weights(episodes), episodes.first_steps)
+
+    def noise(self, episodes: Episodes) -> float:
+        """A score's variance as batch means show it, for when episodes are too few to tell."""
+        batches = np.array_split(episodes.rewards, min(_BATCHES * len(episodes), episodes.n_steps))
+        per_step = (
+            np.var([batch.mean() for batch in batches])
+            * episodes.n_steps
+            / max(len(batches) - 1, 1)
+        )
+        return float(per_step * (self._weights(episodes) ** 2).sum() / len(episodes))
+
+    def value(self, episodes: Episodes, known_rewards: np.ndarray | None = None) -> Value:
+        """The value that some episodes show, allowing for known rewards that they did not meet."""
+        if not len(episodes):
+            return Value.of(np.zeros(0), self.scale)
+        met = episodes.rewards
+        known = met if known_rewards is None else known_rewards
+        unmet = np.clip([met.min() - known.min(), known.max() - met.max()], 0, None)
+        if self.discount is not None and episodes.lengths.max() >= self.steps_that_count(
+            self.discount
+        ):
+            # What a cut episode would still have earned shifts every score, not just one.
+            beyond = self.discount**self.longest / (1 - self.discount) * np.abs(met).max()
+            unmet += beyond * len(episodes)
+        low, high = unmet * self._weights(episodes).max()
+        return Value.of(self.scores(episodes), self.scale, (low, high))
+
+    def measure(self, env: Any, policy: Any, episodes: int, seed: int | None = None) -> Value:
+        """A policy's value in new episodes. `policy` is whatever `evaluate` takes."""
+        return self.value(play_episodes(env, policy, episodes, seed, self.longest)[0])
+
+    def _weights(self, episodes: Episodes) -> np.ndarray:
+        times = np.arange(episodes.n_steps) - np.repeat(episodes.first_steps, episodes.lengths)
+        if not self.per_step:
+            return (1.0 if self.discount is None else self.discount) ** times
+        lengths = np.repeat(episodes.lengths, episodes.lengths)
+        skipped = np.floor(_WARM_UP * lengths)
+        return (times >= skipped) / (lengths - skipped)

@@ -1,0 +1,62 @@
+"""The numbers that shape the loop of `train`."""
+
+from dataclasses import dataclass, fields
+
+from psr_gym import checks
+
+
+@dataclass(frozen=True)
+class Settings:
+    """How `train` spends its budget. A share is a fraction of the steps.
+
+    Attributes:
+        rounds: The most rounds. Each relearns from all the data, so more cost time.
+        round_steps: Each doubling of the budget beyond this adds a round, up to `rounds`.
+        random_share: For random play, which gives the first data and the score to beat.
+        comparison_share: For comparing the rounds' policies, which decides who explores.
+        final_share: For the last comparison, and again for the value of its winner.
+        evaluation_share: The most for all three together. Whole episodes can be long, and the
+            comparisons between rounds give way first.
+        finalists: The most policies in the last comparison. More would each get fewer episodes.
+        random_rates: How often an exploring policy acts at random: in short episodes, which
+            search around its route, and in whole ones, which must get far.
+        near_horizon: The planning horizon, in steps, at which values are quickest to learn.
+        far_factor: The other horizon is this many times an episode's length, so that a reward
+            at its end keeps most of its worth.
+        short_horizons: A short exploring episode lasts this many horizons, or typical waits for
+            a reward, after which little of the first action's value is left.
+        endless_share: The length of a run that stands for an episode, where episodes never end.
+        patience_share: With no step limit, an episode is cut here, unless most are longer.
+        rests: The rounds until a method that does not lead is tried again: if it kept up with the
+            leader, and if it clearly lost or has been tried `losses` times in vain.
+        losses: A method stops learning once it has clearly lost this many comparisons in a row.
+        catch_up: How often a method relearns after a resume, since its own state is not stored.
+    """
+
+    rounds: int = 12
+    round_steps: int = 64
+    random_share: float = 0.1
+    comparison_share: float = 0.2
+    final_share: float = 0.08
+    evaluation_share: float = 0.4
+    finalists: int = 4
+    random_rates: tuple[float, float] = (0.3, 0.05)
+    near_horizon: int = 20
+    far_factor: int = 5
+    short_horizons: int = 3
+    endless_share: float = 0.02
+    patience_share: float = 0.05
+    rests: tuple[int, int] = (2, 4)
+    losses: int = 3
+    catch_up: int = 3
+
+    def __post_init__(self) -> None:
+        for field in fields(self):
+            if field.type is int:
+                checks.whole_number(field.name, getattr(self, field.name))
+            elif field.type is float:
+                checks.real_number(field.name, getattr(self, field.name), high=0.45)
+        for rest in self.rests:
+            checks.whole_number("rests", rest)
+        for rate in self.random_rates:
+            checks.real_number("random_rates", rate, high=1)
