@@ -73,5 +73,5 @@ if __name__ == "__main__":
     quick = command_line(__doc__).parse_args().quick
     size = ((16, 64), 20_000, 3) if quick else ((16, 64, 128, 256), 50_000, 3)
     logging.getLogger("hmmlearn").setLevel(logging.ERROR)
-    header = ["States", "Parameters", "psr-gym, ms", "hmmlearn, ms", "Times faster"]
+    header = ["States", "HMM", "psr-gym, ms", "hmmlearn, ms", "Times faster"]
     markdown([*header, "Gap in log-likelihood per step"], rows(*size))

@@ -11,7 +11,7 @@ from psr_gym import checks
 from psr_gym.data.symbols.codec import OPENING_FIELDS, Codec
 from psr_gym.data.symbols.sequences import MIDWAY, UNKNOWN_OPENING
 from psr_gym.learning.base import HALF_COUNT, affordable_entries
-from psr_gym.learning.latent.forward_backward import Parameters
+from psr_gym.learning.latent.forward_backward import HMM
 from psr_gym.model.operators import Operators
 from psr_gym.model.psr import PSR
 
@@ -47,7 +47,7 @@ class LatentCounts:
     """A model in training. Splitting and merging states are linear maps of these arrays.
 
     Attributes:
-        transitions, emissions, starts: As in `Parameters`.
+        transitions, emissions, starts: As in `HMM`.
         groups: For each state, in rising order, the group of observation symbols that it emits.
             None if every state may emit every symbol.
         symbol_groups: The group of each symbol.
@@ -93,7 +93,7 @@ class LatentCounts:
         return (self.blocks[:, :1] <= states) & (states < self.blocks[:, 1:])
 
     @cached_property
-    def parameters(self) -> Parameters:
+    def parameters(self) -> HMM:
         usual = _normalised(self.occupancy + _UNUSED_VISITS, 0)
         arrivals = self.emissions.sum(axis=1, keepdims=True) + self.occupancy / _VISITS_PER_ARRIVAL
         # Where an action was rarely tried, it leads where it usually does, or where others did.
@@ -112,7 +112,7 @@ class LatentCounts:
         priors = _normalised(self._resemblance(shared) * initial, 1)
         starts[:UNKNOWN_OPENING] = self._smoothed(starts[:UNKNOWN_OPENING], priors, 1)
         starts[UNKNOWN_OPENING], starts[MIDWAY] = initial, usual
-        return Parameters(transitions, emissions, starts, self.blocks)
+        return HMM(transitions, emissions, starts, self.blocks)
 
     def _smoothed(self, counts: np.ndarray, mean: np.ndarray, axis: int) -> np.ndarray:
         strength, discount, _ = self.prior

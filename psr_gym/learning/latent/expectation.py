@@ -11,7 +11,7 @@ import numpy as np
 
 from psr_gym.data.symbols.sequences import LONGEST_PIECE, Sample, Sequences
 from psr_gym.learning.latent.counts import LatentCounts
-from psr_gym.learning.latent.forward_backward import Parameters, Run, expect, merge_losses
+from psr_gym.learning.latent.forward_backward import HMM, Run, expect, merge_losses
 from psr_gym.workers import Distributed, on_threads
 
 _SHARD_STEPS = 500_000  # Few enough that counts in float32 keep their fractions.
@@ -29,7 +29,7 @@ Result = TypeVar("Result")
 class Statistics(NamedTuple):
     log_likelihood: float
     likely_states: float
-    counts: Parameters
+    counts: HMM
 
 
 class Corpus:
@@ -108,11 +108,11 @@ def _runs(sequences: Sequences) -> list[Run]:
     ]
 
 
-def _statistics(parameters: Parameters, counting: bool, shard: list[Run]) -> Statistics:
+def _statistics(parameters: HMM, counting: bool, shard: list[Run]) -> Statistics:
     def of(run: Run) -> Statistics:
         shapes = (array.shape if counting else (0,) * array.ndim for array in parameters[:3])
         transitions, emissions, starts = (np.zeros(shape, np.float32) for shape in shapes)
-        counts = Parameters(transitions, emissions, starts, parameters.blocks)
+        counts = HMM(transitions, emissions, starts, parameters.blocks)
         return Statistics(*expect(parameters, run, counts, counting), counts)
 
     return reduce(_add, map(of, shard))
@@ -128,5 +128,5 @@ def _add(total: Statistics, part: Statistics) -> Statistics:
     )
 
 
-def _merge_losses(parameters: Parameters, occupancy: np.ndarray, shard: list[Run]) -> np.ndarray:
+def _merge_losses(parameters: HMM, occupancy: np.ndarray, shard: list[Run]) -> np.ndarray:
     return reduce(np.add, (merge_losses(parameters, run, occupancy) for run in shard))

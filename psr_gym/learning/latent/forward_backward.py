@@ -17,7 +17,7 @@ _ZERO = np.float32(0.0)
 _ONE, _TWO, _THREE, _FOUR = np.arange(1, 5, dtype=np.uint64)
 
 
-class Parameters(NamedTuple):
+class HMM(NamedTuple):
     """The probabilities of an input-output HMM, or their expected counts, in float32.
 
     Attributes:
@@ -51,7 +51,7 @@ class Beliefs(NamedTuple):
 
 
 @kernel
-def _room_for(parameters: Parameters, bounds: np.ndarray) -> Beliefs:
+def _room_for(parameters: HMM, bounds: np.ndarray) -> Beliefs:
     longest, widest = 0, 0
     for sequence in range(len(bounds) - 1):
         longest = max(longest, bounds[sequence + 1] - bounds[sequence])
@@ -73,9 +73,7 @@ def _four(array: np.ndarray, at: int) -> tuple:
 
 
 @kernel
-def _forward(
-    parameters: Parameters, actions: np.ndarray, outcomes: np.ndarray, beliefs: Beliefs
-) -> float:
+def _forward(parameters: HMM, actions: np.ndarray, outcomes: np.ndarray, beliefs: Beliefs) -> float:
     """Fill `beliefs` for one sequence, and return its log-likelihood."""
     transitions, emissions, starts, blocks = parameters
     offsets, states, weights, scales = beliefs
@@ -120,11 +118,11 @@ def _forward(
 
 @kernel
 def _backward(
-    parameters: Parameters,
+    parameters: HMM,
     actions: np.ndarray,
     outcomes: np.ndarray,
     beliefs: Beliefs,
-    counts: Parameters,
+    counts: HMM,
 ) -> None:
     """Add one sequence's expected counts. Those of transitions lack their own factor."""
     transitions, emissions, _, blocks = parameters
@@ -181,9 +179,7 @@ def _backward(
 
 
 @kernel
-def expect(
-    parameters: Parameters, run: Run, counts: Parameters, counting: bool
-) -> tuple[float, float]:
+def expect(parameters: HMM, run: Run, counts: HMM, counting: bool) -> tuple[float, float]:
     """The log-likelihood of a run, and the number of likely states at all positions together.
     If `counting`, its expected counts are added to `counts`."""
     beliefs, log_likelihood, entries = _room_for(parameters, run.bounds), 0.0, 0.0
@@ -198,7 +194,7 @@ def expect(
 
 
 @kernel
-def merge_losses(parameters: Parameters, run: Run, occupancy: np.ndarray) -> np.ndarray:
+def merge_losses(parameters: HMM, run: Run, occupancy: np.ndarray) -> np.ndarray:
     """The log-likelihood lost by merging each pair of states, to be added to its transpose.
 
     A position's likelihood is sum(a e b), where a is the belief before its outcome, e the chance
