@@ -36,6 +36,7 @@ class PointBased(Agent):
         n_points: How many of the states met in the episodes to plan at.
         optimism: Adds this many times the spread of rewards, over the square root of how often an
             action was tried in a state, to its reward. Positive explores; negative is cautious.
+        n_iterations: The most iterations, each of which looks four steps further ahead.
     """
 
     description = "a point-based plan"
@@ -46,8 +47,9 @@ class PointBased(Agent):
         n_points: int = 300,
         optimism: float = 0.0,
         random_state: Any = None,
+        n_iterations: int = 1_000,
     ) -> None:
-        self.discount, self.n_points = discount, n_points
+        self.discount, self.n_points, self.n_iterations = discount, n_points, n_iterations
         self.optimism, self.random_state = optimism, random_state
 
     def fit(self, model: PSR, episodes: Episodes) -> Self:
@@ -55,6 +57,7 @@ class PointBased(Agent):
         checks.real_number("discount", self.discount, high=1)
         checks.real_number("optimism", self.optimism, low=-math.inf)
         checks.whole_number("n_points", self.n_points)
+        checks.whole_number("n_iterations", self.n_iterations)
         if not isinstance(model, PSR) or model.codec.signals.given:
             raise ValueError("PointBased needs a PSR that is given only the actions")
         if (
@@ -74,7 +77,9 @@ class PointBased(Agent):
             spread = np.ptp(conditioned(episodes.rewards)) or 1
             rewards = rewards + self.optimism * spread / np.sqrt(1 + tries)
         outlook = Outlook.of(model, episodes)
-        vectors = value_vectors(model, outlook, points, masks, rewards, self.discount)
+        vectors = value_vectors(
+            model, outlook, points, masks, rewards, self.discount, self.n_iterations
+        )
         self._set(Layout(model.feature_space), model.action_layout, vectors)
         return self
 

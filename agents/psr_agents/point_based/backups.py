@@ -32,6 +32,7 @@ def value_vectors(
     masks: np.ndarray,
     rewards: np.ndarray,
     discount: float,
+    most_iterations: int,
 ) -> np.ndarray:
     """(actions, rank, vectors): an action's value is its largest product with the state.
 
@@ -71,7 +72,9 @@ def value_vectors(
         at = at[better]
         vectors[at], values[at], actions[at] = offered[better], worth[better], action[better]
 
-    for _ in range(_EXTRA_ITERATIONS + int(_HORIZONS * horizon / (1 + _SWEEPS))):
+    for _ in range(
+        min(_EXTRA_ITERATIONS + int(_HORIZONS * horizon / (1 + _SWEEPS)), most_iterations)
+    ):
         distinct = _distinct(vectors, actions)
         columns, penalties = vectors[distinct].T.copy(), barred[:, actions[distinct]].copy()
         best = distinct[_best_columns(successors, columns, penalties, successor_masks)]

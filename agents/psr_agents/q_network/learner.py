@@ -101,6 +101,11 @@ class QLearner:
         layouts = Layout(tracker.feature_space), tracker.action_layout
         return QNetwork(*layouts, centre, spread, layers)
 
+    def release(self) -> None:
+        """Free the features that were kept. They are computed again if needed."""
+        if hasattr(self, "_features"):
+            self._features = _Features(self._features.tracker)
+
     def _drawn(self, episodes: Episodes, is_far: bool) -> np.ndarray:
         """Each step once. A far horizon adds more of the early ones, which a long episode has too
         few of for the network to heed, although all that follows may depend on them."""

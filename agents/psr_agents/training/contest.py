@@ -70,7 +70,12 @@ class Contest:
         for rival in scores.keys() - {leader}:
             standing = self._standing(rival)
             has_lost = clearly_beats(scores[leader], scores[rival], paired=True)
-            standing.losses = standing.losses + 1 if has_lost else 0
+            # A method needs only its better horizon, so a loss of the other counts double.
+            is_worse = any(
+                each.method == rival.method and own.mean > scores[rival].mean
+                for each, own in scores.items()
+            )
+            standing.losses = standing.losses + 1 + is_worse if has_lost else 0
             standing.tries += 1
             standing.next_round = state.round + self._settings.rests[self._is_behind(standing)]
 

@@ -26,6 +26,8 @@ class Planning(Method):
             model would only repeat its data.
         points: The fewest and the most states to plan at. More data tell more of them apart.
         steps_per_point: The steps of data that add one point.
+        planning_work: The multiplications that one plan may take, which bounds how far ahead a
+            large model looks; but it gets the `fewest_iterations` that a near horizon needs.
         caution: `PointBased`'s optimism for the policy, which so avoids what the model guesses.
         optimism: The same for exploring: an untried action is worth the whole range of rewards.
     """
@@ -38,6 +40,8 @@ class Planning(Method):
     recurrences: float = 3
     points: tuple[int, int] = (50, 500)
     steps_per_point: int = 200
+    planning_work: float = 3e10
+    fewest_iterations: int = 35
     caution: float = -0.02
     optimism: float = 1.0
 
@@ -67,5 +71,8 @@ class Planning(Method):
         return replace(model, origin={"learner": "LikelihoodLearner", "steps": episodes.n_steps})
 
     def _plan(self, task: Task, n_points: int, optimism: float) -> Policy:
-        planner = PointBased(task.discount, n_points, optimism, task.rng)
+        rank = self._model.rank
+        work = (n_points + rank) * rank**2 * self._model.action_layout.n
+        n_iterations = max(int(self.planning_work / work), self.fewest_iterations)
+        planner = PointBased(task.discount, n_points, optimism, task.rng, n_iterations)
         return Policy(self._model, planner.fit(self._model, task.episodes))

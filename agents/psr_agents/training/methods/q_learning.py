@@ -56,6 +56,9 @@ class QLearning(Method):
     def learn(self, task: Task) -> Policy:
         if task.episodes.n_steps >= self.refit_growth * self._modelled_steps:
             self._tracker, self._modelled_steps = self._memory(task), task.episodes.n_steps
+        for discount, learner in self._learners.items():
+            if discount != task.discount:
+                learner.release()
         if task.discount not in self._learners:
             # The loop's far horizon can grow; a network for an outgrown one is not asked for again.
             kept = sorted(self._learners.items())[:1]
