@@ -88,7 +88,7 @@ class Layout(Storable):
             for at, known in enumerate(self.labels)
             if known is not None
         }
-        if any(len(numbers) != self.sizes[at] for at, numbers in self._numbers.items()):
+        if not all(0 < len(numbers) == self.sizes[at] for at, numbers in self._numbers.items()):
             raise ValueError("a component needs a distinct label for each of its values")
         self.relabelled = any([*each] != [*each.values()] for each in self._numbers.values())
         # The commonest values, a number or a flat array, have short cuts in `write`.

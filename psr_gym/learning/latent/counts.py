@@ -8,7 +8,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from psr_gym import checks
-from psr_gym.data.symbols.codec import OPENING_FIELDS, Codec
+from psr_gym.data.symbols.codec import OPENING_FIELDS, REWARD_FIELD, Codec
 from psr_gym.data.symbols.sequences import MIDWAY, UNKNOWN_OPENING
 from psr_gym.learning.base import HALF_COUNT, affordable_entries
 from psr_gym.learning.latent.forward_backward import HMM
@@ -190,6 +190,14 @@ class LatentCounts:
             emissions=(self.emissions + other.emissions) * scale,
             starts=(self.starts + other.starts) * scale,
         )
+
+    def without_rewards(self, codec: Codec) -> Self:
+        """The same states with the reward summed out, for a codec that differs in that alone."""
+        outcomes = self.codec.outcomes.rows.copy()
+        outcomes[:, REWARD_FIELD] = 0
+        emissions = np.zeros((len(self.emissions), codec.n_outcomes, self.n_states), np.float32)
+        np.add.at(emissions, (slice(None), codec.outcomes.index(outcomes)), self.emissions)
+        return replace(self, codec=codec, emissions=emissions)
 
     def with_prior(self, prior: Prior) -> Self:
         return replace(self, prior=prior)

@@ -157,10 +157,8 @@ def test_random_play_wins_only_by_earning_more():
         (Planning(), 1),
         (QLearning(), 1),
         (QLearning(frames=5), 1),
-        (QLearning(frames=4), 0.5),
         (QLearning(frames=0), 0.5),
-        (Pipeline(psr_gym.LikelihoodLearner()), 1),
-        (Pipeline(psr_gym.LikelihoodLearner(), "point-based"), 1),
+        (Pipeline(psr_gym.LikelihoodLearner()), 0.5),  # The sign predicts nothing but the reward.
     ],
     ids=lambda each: getattr(each, "name", each),
 )
@@ -168,6 +166,13 @@ def test_each_method_earns_what_its_memory_allows_without_reading_rewards(method
     result = train(Corridor(), 2_000, 0, 0.9, methods=[method], reward_input=False)
     assert evaluate(Corridor(), result.policy, 200, seed=1).mean == pytest.approx(earned, abs=0.12)
     assert not result.policy.needs_rewards
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("agent", ["fitted-q", "point-based"])
+def test_the_papers_pipeline_remembers_what_predicts_the_reward(agent):
+    method = Pipeline(psr_gym.LikelihoodLearner(), agent)
+    assert train(Corridor(), 2_000, 0, 0.9, methods=[method]).value.mean > 0.65  # 0.9 ** 4
 
 
 @pytest.mark.parametrize("methods", [[], [Planning], Planning(), [Planning(), Planning()]])

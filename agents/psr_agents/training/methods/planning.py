@@ -9,7 +9,7 @@ from psr_gym.checks import LimitError
 from psr_gym.data.symbols.fitting import fit_encode
 from psr_gym.data.symbols.signals import Signals
 from psr_gym.learning.latent.likelihood import LikelihoodLearner, is_blocked
-from psr_gym.learning.rewards import with_reward_vectors
+from psr_gym.learning.rewards import outcome_rewards
 from psr_gym.model.psr import PSR
 
 
@@ -60,14 +60,18 @@ class Planning(Method):
 
     def _fit(self, task: Task) -> PSR:
         episodes = task.episodes
-        codec, sequences = fit_encode(episodes, Signals(reward=task.reward_input))
+        codec, sequences = fit_encode(episodes, Signals())
         n_symbols = len(codec.alphabet)
         seldom_recur = is_blocked(codec) and n_symbols * self.recurrences > episodes.n_steps
         if seldom_recur or codec.n_inputs * n_symbols**2 > self.most_transitions:
             raise LimitError(f"{n_symbols:,} distinct observations are too many to plan on")
         self._learner.set_params(n_states=n_symbols + self.extra_states, random_state=task.rng)
         model = self._learner.fit_sequences(sequences, codec)
-        model = model if task.reward_input else with_reward_vectors(model, episodes)
+        if not task.reward_input:  # Rewards still shape the states, though the filter reads none.
+            blind, sequences = fit_encode(episodes, Signals(reward=False))
+            paid = outcome_rewards(model, codec.rewards)
+            model = self._learner.refit(self._learner.counts_.without_rewards(blind), sequences)
+            model = replace(model, reward_vectors=paid)
         return replace(model, origin={"learner": "LikelihoodLearner", "steps": episodes.n_steps})
 
     def _plan(self, task: Task, n_points: int, optimism: float) -> Policy:
