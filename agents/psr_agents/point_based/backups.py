@@ -15,6 +15,11 @@ _MAX_HORIZON = 200  # Steps. It bounds the work, and the lower bound, at a disco
 _HORIZONS = 5  # Of backups, after which less than 1% of the starting error is left.
 _EXTRA_ITERATIONS = 10  # So that plans can improve several times even at a short horizon.
 _SWEEPS = 3  # For each iteration. They are cheaper, since they choose no plans.
+_FEW_ACTIONS = 16  # Of more, a point mostly weighs only its `_FAVOURITES`, the best at the latest
+_FAVOURITES, _REVIEW = (
+    3,
+    12,
+)  # review of all. Reviews come after so many iterations, or a standstill.
 _TOLERANCE = 1e-5  # Of the largest reward. Smaller gains are near float32's rounding.
 _SUCCESSORS = 6_000  # So many outcomes get a plan of their own, which bounds an iteration's work.
 _UNLIKELY = (1e-4, 2e-2)  # Whatever that number, a rarer one never does and a commoner one always.
@@ -46,12 +51,15 @@ def value_vectors(
     """
     codec, n_actions = model.codec, len(rewards)
     # The first point has a copy for each action, so that every mask allows some plan.
-    points = np.vstack([points[:1].repeat(n_actions, axis=0), points[1:]])
-    masks = np.vstack([np.eye(n_actions, dtype=bool), masks[1:]])
+    is_free = n_actions > _FEW_ACTIONS and codec.masks.rows.all()
+    firsts = masks[:1] if is_free else np.eye(n_actions, dtype=bool)
+    points = np.vstack([points[:1].repeat(len(firsts), axis=0), points[1:]])
+    masks = np.vstack([firsts, masks[1:]])
     checks.allocation("the plans", len(points), n_actions, codec.n_outcomes + model.rank)
     odds = (points @ model.dynamics.readout).transpose(1, 0, 2)
     affordable = np.quantile(odds, max(0, 1 - _SUCCESSORS / odds.size))
     likely = odds > np.clip(affordable, *_UNLIKELY)
+    likely &= masks[:, :, None] | (n_actions <= _FEW_ACTIONS)
     likely[0], likely[:, outlook.going_on == 0] = True, False
     triples = np.argwhere(likely)
     successors = _successors(outlook.operators, points, triples)
@@ -60,7 +68,7 @@ def value_vectors(
     back_up, everyone = _Backup(outlook, rewards, discount), np.arange(len(points))
 
     horizon = 1 / max(1 - discount, 1 / _MAX_HORIZON)
-    worst = np.where(masks, points @ rewards.T, -np.inf).max(axis=1)[n_actions:].min()
+    worst = np.where(masks, points @ rewards.T, -np.inf).max(axis=1)[len(firsts) :].min()
     floor = horizon * (min(worst, 0) if outlook.going_on.min() < 1 else worst) * model.normalizer
     vectors, actions = np.tile(floor.astype(np.float32), (len(points), 1)), masks.argmax(axis=1)
     follow, values = np.zeros(likely.shape, np.int32), points @ floor
@@ -72,21 +80,34 @@ def value_vectors(
         at = at[better]
         vectors[at], values[at], actions[at] = offered[better], worth[better], action[better]
 
-    for _ in range(
-        min(_EXTRA_ITERATIONS + int(_HORIZONS * horizon / (1 + _SWEEPS)), most_iterations)
-    ):
+    options = np.zeros((n_actions, *vectors.shape), np.float32)
+    n_iterations = min(
+        _EXTRA_ITERATIONS + int(_HORIZONS * horizon / (1 + _SWEEPS)), most_iterations
+    )
+    favourites, has_gained = np.ones_like(masks), True
+    for iteration in range(n_iterations):
+        is_review = n_actions <= _FEW_ACTIONS or not has_gained or iteration % _REVIEW == 1
+        is_review |= iteration == n_iterations - 1
+        weighed = favourites | is_review
         distinct = _distinct(vectors, actions)
         columns, penalties = vectors[distinct].T.copy(), barred[:, actions[distinct]].copy()
-        best = distinct[_best_columns(successors, columns, penalties, successor_masks)]
-        follow[0][likely[0]] = best[: likely[0].sum()]
+        rows = np.flatnonzero(weighed[triples[:, 0], triples[:, 1]])
+        best = distinct[_best_columns(successors, rows, columns, penalties, successor_masks)]
+        follow[0][likely[0] & weighed[0, :, None]] = best[triples[rows, 0] == 0]
         follow[:] = follow[0]
-        follow[likely] = best
-        options = np.stack([back_up(vectors, act, follow[:, act]) for act in range(n_actions)])
-        chosen = np.where(masks.T, np.vecdot(options, points), -np.inf).argmax(0)
-        before = values.copy()
+        follow[tuple(triples[rows].T)] = best
+        for action in np.flatnonzero(weighed.any(axis=0)).tolist():
+            at = np.flatnonzero(weighed[:, action])
+            options[action, at] = back_up(vectors, action, follow[at, action])
+        worth = np.where((masks & weighed).T, np.vecdot(options, points), -np.inf)
+        chosen, before = worth.argmax(0), values.copy()
         adopt(everyone, chosen, options[chosen, everyone])
-        if (values - before).max() <= _TOLERANCE * np.abs(rewards).max():
+        has_gained = (values - before).max() > _TOLERANCE * np.abs(rewards).max()
+        if is_review and not has_gained:
             break
+        if weighed.all() and n_actions > _FEW_ACTIONS:
+            favourites[:] = False
+            np.put_along_axis(favourites, np.argsort(-worth.T)[:, :_FAVOURITES], True, axis=1)
         for action in np.tile(np.unique(chosen), _SWEEPS):
             at = np.flatnonzero(chosen == action)
             adopt(at, chosen[at], back_up(vectors, action, follow[at, action]))
@@ -168,12 +189,16 @@ def _successors(operators: Operators, points: np.ndarray, triples: np.ndarray) -
 
 @kernel
 def _best_columns(
-    rows: SparseRows, columns: np.ndarray, penalties: np.ndarray, masks: np.ndarray
+    rows: SparseRows,
+    chosen: np.ndarray,
+    columns: np.ndarray,
+    penalties: np.ndarray,
+    masks: np.ndarray,
 ) -> np.ndarray:
-    """For each sparse row, the column with the largest product that its mask allows."""
-    best, products = np.zeros(len(masks), np.int64), np.empty(columns.shape[1], np.float32)
+    """For each chosen sparse row, the column with the largest product that its mask allows."""
+    best, products = np.zeros(len(chosen), np.int64), np.empty(columns.shape[1], np.float32)
     (offsets, entries, values), bits = rows, products.view(np.int32)
-    for row in range(len(masks)):
+    for place, row in enumerate(chosen):
         mask = np.uint64(masks[row])
         for column in range(len(products)):
             products[column] = penalties[mask, column]
@@ -186,5 +211,5 @@ def _best_columns(
         for column in range(len(bits)):
             key = np.int64(bits[column])
             top = max(top, (key ^ (key >> 32 & 0x7FFFFFFF)) << 32 | column)
-        best[row] = top & 0xFFFFFFFF
+        best[place] = top & 0xFFFFFFFF
     return best
