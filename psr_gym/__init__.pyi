@@ -19,6 +19,7 @@ from .learning.basis.selector import BasisSelector as BasisSelector
 from .learning.basis.selector import LocalSearch as LocalSearch
 from .learning.history.parts import PartsLearner as PartsLearner
 from .learning.history.parts import find_parts as find_parts
+from .learning.history.selection import HistoryLearner as HistoryLearner
 from .learning.latent.likelihood import LikelihoodLearner as LikelihoodLearner
 from .learning.spectral.denoised import DenoisedLearner as DenoisedLearner
 from .learning.spectral.standard import SpectralLearner as SpectralLearner
@@ -27,6 +28,7 @@ from .model.conditional import Pair as Pair
 from .model.psr import PSR as PSR
 from .storage import load as load
 from .trackers.base import Tracker as Tracker
+from .trackers.history.tracker import History as History
 from .trackers.side_by_side import SideBySide as SideBySide
 from .trackers.visits import Visits as Visits
 from .trackers.window import Window as Window

@@ -30,14 +30,17 @@ KINDS = {
     "alphabet": "psr_gym.data.symbols.alphabet:Alphabet",
     "codec": "psr_gym.data.symbols.codec:Codec",
     "PSR": "psr_gym.model.psr:PSR",
+    "PSR with history": "psr_gym.model.with_history:PSRWithHistory",
     "window": "psr_gym.trackers.window:Window",
     "side by side": "psr_gym.trackers.side_by_side:SideBySide",
+    "history": "psr_gym.trackers.history.tracker:History",
     "visits": "psr_gym.trackers.visits:Visits",
     "fitted Q": "psr_agents.fitted_q.agent:FittedQ",
     "trees": "psr_agents.fitted_q.trees:Trees",
     "forest": "psr_agents.fitted_q.forest:Forest",
     "point-based agent": "psr_agents.point_based.agent:PointBased",
     "Q-network": "psr_agents.q_network.agent:QNetwork",
+    "action scorer": "psr_agents.q_network.scorer:ActionScorer",
     "random agent": "psr_agents.random_agent:RandomAgent",
     "policy": "psr_agents.policy:Policy",
 }
@@ -57,6 +60,8 @@ _NEW_IN_VERSION_2 = {
     "raw",
     "fingerprint",
     "masks_by_component",
+    "amounts",
+    "fences",
 }
 """Fields that are left out when None. A file without them is of version 1, for any release."""
 

@@ -2,6 +2,7 @@ from .agent import Agent as Agent
 from .evaluation import Evaluation as Evaluation
 from .evaluation import evaluate as evaluate
 from .fitted_q.agent import FittedQ as FittedQ
+from .forecaster import Forecaster as Forecaster
 from .point_based.agent import PointBased as PointBased
 from .policy import Policy as Policy
 from .q_network.agent import QNetwork as QNetwork
@@ -12,6 +13,7 @@ from .training.methods.pipeline import Pipeline as Pipeline
 from .training.methods.planning import Planning as Planning
 from .training.methods.q_learning import FeatureLearning as FeatureLearning
 from .training.methods.q_learning import QLearning as QLearning
+from .training.methods.scoring import Scoring as Scoring
 from .training.objective import Value as Value
 from .training.settings import Settings as Settings
 from .training.train import Round as Round

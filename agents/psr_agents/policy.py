@@ -32,13 +32,21 @@ class Policy(Storable):
         self.tracker, self.agent = tracker, agent
         self.masks_by_component = bool(masks_by_component)
         self._seen, self._acted = tracker.observation_layout, tracker.action_layout
-        self._step = OneStep.blank(self._seen.width, self._acted.n)
+        self._step = OneStep.blank(self._seen.width, self._acted.n, self._acted.n_amounts)
         self._memory, self._action = tracker.start(1), RESET
+        self._features = np.zeros((1, 0), np.float32)
 
     @property
     def needs_rewards(self) -> bool:
         """Whether `act` must be given each reward, because the memory reads something from it."""
         return self.tracker.needs_rewards
+
+    @property
+    def features(self) -> np.ndarray:
+        """What the memory showed at the latest `act`, as `tracker.feature_names` names it."""
+        if self._action == RESET:
+            raise ValueError("the policy has not acted in this episode; call act first")
+        return self._features[0].copy()
 
     def reset(self) -> None:
         """Forget the past. Call it before each episode."""
@@ -68,6 +76,8 @@ class Policy(Storable):
         elif applied is not None:
             previous = acted.index(applied)
         step.actions[0] = previous
+        if acted.n_amounts and previous != RESET:
+            step.amounts[:] = acted.rows[previous] if applied is None else acted.row(applied)
         step.rewards[0] = reward = math.nan if reward is None else scalar_reward(reward)
         if math.isinf(reward):
             raise ValueError("the reward is infinite")
@@ -79,7 +89,8 @@ class Policy(Storable):
             step.masks[0] = UNKNOWN_MASK
         else:
             step.masks[:] = acted.masks_shown(self._seen, step.rows)
-        values = self.agent.q_values(self.tracker.update(self._memory, step))
+        self._features = self.tracker.update(self._memory, step)
+        values = self.agent.q_values(self._features)
         self._action = int(best_allowed(np.asarray(values, float), step.masks)[0])
         return acted.value(self._action)
 
@@ -105,7 +116,11 @@ class Policy(Storable):
     def __reduce__(self) -> tuple:
         """A copy carries on from the same memory."""
         made_of = self.tracker, self.agent, self.masks_by_component
-        return type(self), made_of, {"_memory": self._memory, "_action": self._action}
+        return (
+            type(self),
+            made_of,
+            {it: vars(self)[it] for it in ("_memory", "_action", "_features")},
+        )
 
     def __repr__(self) -> str:
         return f"Policy({self.tracker}, {type(self.agent).__name__})"

@@ -8,6 +8,7 @@ from psr_gym.data.episodes import Episodes
 
 _DWARFING = 300  # A quantity this many times another hides it in a learned model's error.
 _DETERRENT = 10  # A loss keeps an expected cost of this many times what the rest can pay.
+_MOST_LOSSES = 0.9  # If more of the steps look like losses, the rest are a jackpot instead.
 
 
 def conditioner(episodes: Episodes) -> Callable[[np.ndarray], np.ndarray]:
@@ -41,17 +42,20 @@ def avoidable_losses(episodes: Episodes) -> tuple[float, float]:
     mildest, edge = values[gaps[-1]], values[gaps[-1] + 1]
     is_loss, actions = episodes.rewards < edge, episodes.action_indices
     rates = np.bincount(actions, is_loss) / np.bincount(actions).clip(1)
+    if is_loss.mean() > _MOST_LOSSES:
+        return float(values[0]), 1.0
     others = np.add.reduceat(np.where(is_loss, 0, episodes.rewards - edge), episodes.first_steps)
     at_stake = max(values[-1] - edge, np.ptp(others))
     factor = _DETERRENT * at_stake / rates.max() / (edge - mildest)
     return (float(edge), factor) if factor < 1 else (float(values[0]), 1.0)
 
 
-def waits(episodes: Episodes) -> np.ndarray:
-    """For each episode, the longest run of steps with one and the same reward. A cause may lie
-    that far before its first sign."""
+def usual_wait(episodes: Episodes, quantile: float = 0.5) -> float:
+    """A quantile, over steps, of their episode's longest run of one and the same reward. A cause
+    may lie that far before its first sign."""
     is_new = np.r_[True, np.diff(episodes.rewards) != 0]
     is_new[episodes.first_steps] = True
     starts = np.flatnonzero(is_new)
     runs = np.diff(starts, append=episodes.n_steps)
-    return np.maximum.reduceat(runs, starts.searchsorted(episodes.first_steps))
+    waits = np.maximum.reduceat(runs, starts.searchsorted(episodes.first_steps))
+    return float(np.quantile(waits, quantile, weights=episodes.lengths, method="inverted_cdf"))

@@ -1,4 +1,4 @@
-"""Finite actions as indices, and action masks in every convention as a flag per action."""
+"""Actions as indices, and action masks in every convention as a flag per action."""
 
 import math
 from functools import cached_property
@@ -7,10 +7,13 @@ from typing import Any, Self
 import numpy as np
 from gymnasium import spaces
 
+from psr_gym import checks
 from psr_gym.data.spaces import INTEGERS, Layout
 from psr_gym.jit import kernel
 
 MAX_ACTIONS = 4_096
+_GRID_LEVELS = (17, 11, 7, 5, 3, 3)  # By dimensions; odd, so that the middle is among them.
+_SCATTERED_POINTS = 1_024  # Stand for a Box of more dimensions, whose grid would be too large.
 
 
 class TextAction(str):
@@ -29,25 +32,59 @@ class TextAction(str):
 
 
 class ActionLayout(Layout):
-    """A finite action space, whose values are numbered from 0 to `n - 1` in row-major order."""
+    """An action space whose values are numbered from 0 to `n - 1` in row-major order.
+
+    In a continuous one, the numbers stand for the points of a grid, and any other action has the
+    number of the nearest point. Its own values are then kept as *amounts*.
+
+    Attributes:
+        shape: That of the grid of actions.
+        n_amounts: The number of continuous components.
+    """
 
     role = "action"
 
     def __init__(self, space: spaces.Space, *arguments: Any, **keywords: Any) -> None:
         super().__init__(space, *arguments, **keywords)
-        if self.leaves[0].path or self.leaves[0].kind != "whole":
+        leaf, self.shape, self.n_amounts = self.leaves[0], tuple(self.sizes.tolist()), 0
+        if leaf.path or leaf.kind == "text":
             raise ValueError(
-                f"the action space {space} is not Discrete, MultiDiscrete, MultiBinary or a Box of "
-                "integers; gymnasium.wrappers.DiscretizeAction makes a continuous one discrete"
+                f"the action space {space} is not Discrete, MultiDiscrete, MultiBinary or Box"
             )
-        self.n = math.prod(self.sizes.tolist())
+        if leaf.kind == "real":
+            if not np.isfinite(leaf.ends).all():
+                raise ValueError(f"the action space {space} needs finite bounds")
+            levels = _GRID_LEVELS[self.width - 1 : self.width] * self.width
+            self.shape, self.n_amounts = levels or (_SCATTERED_POINTS,), self.width
+        self.n = math.prod(self.shape)
         if not 0 < self.n <= MAX_ACTIONS:
             raise ValueError(f"the action space {space} has more than {MAX_ACTIONS:,} actions")
 
     @cached_property
+    def places(self) -> np.ndarray:
+        """(actions, axes): where each action stands on the grid."""
+        return np.column_stack(np.unravel_index(np.arange(self.n), self.shape))
+
+    @cached_property
+    def fractions(self) -> np.ndarray:
+        """(actions, components): how far each value lies from its lowest to its highest."""
+        if len(self.shape) == self.width:
+            return self.places / np.maximum(np.subtract(self.shape, 1), 1)
+        checks.allocation("the grid of actions", self.n, self.width)
+        # The legacy generator's stream is frozen, so a stored policy keeps its actions.
+        points = np.random.RandomState(0).randint(3, size=(self.n, self.width)) / 2
+        points[:3] = np.array([0.5, 0, 1])[:, None]
+        return points
+
+    @cached_property
     def rows(self) -> np.ndarray:
         """Every action as a row, in order."""
-        return np.column_stack(np.unravel_index(np.arange(self.n), self.sizes)) + self.starts
+        if not self.n_amounts:
+            return self.places + self.starts
+        low, high = self.leaves[0].ends
+        return (
+            np.clip(low + (high - low) * self.fractions, low, high).astype(self.dtype).astype(float)
+        )
 
     @cached_property
     def _values(self) -> Any:
@@ -67,12 +104,17 @@ class ActionLayout(Layout):
         return values[index] if type(values) is list else values[index, ...].copy()
 
     def index(self, action: Any) -> int:
+        if self.n_amounts:
+            return int(self.indices(self.row(action))[0])
         index = self._indices.get(action if isinstance(action, INTEGERS) else _key(action))
         if index is None:
             raise ValueError(f"the action {action!s:.60} is outside {self._expected}")
         return index
 
     def indices(self, rows: np.ndarray) -> np.ndarray:
+        if self.n_amounts:
+            low, high = self.leaves[0].ends
+            return _nearest((rows - low) / np.where(high > low, high - low, 1), self.fractions)
         digits = (rows - self.starts).astype(np.intp)
         return np.ravel_multi_index(tuple(digits.T), self.sizes).astype(np.int32)
 
@@ -119,7 +161,7 @@ class ActionLayout(Layout):
 
     def component_flags(self, mask: np.ndarray) -> np.ndarray:
         """The flags of each component's values end to end, from a flag per action."""
-        if self.width == 1:
+        if self.width == 1 or self.n_amounts:
             return mask != 0
         return np.bincount(self._places[mask != 0].ravel(), minlength=self.sizes.sum()) > 0
 
@@ -140,6 +182,20 @@ def _is_nested(mask: Any) -> bool:
 
 def _end_to_end(mask: Any) -> np.ndarray:
     return np.concatenate([*map(_end_to_end, mask)]) if _is_nested(mask) else np.ravel(mask)
+
+
+@kernel
+def _nearest(rows: np.ndarray, points: np.ndarray) -> np.ndarray:
+    nearest = np.zeros(len(rows), np.int32)
+    for row in range(len(rows)):
+        least = np.inf
+        for point in range(len(points)):
+            distance = 0.0
+            for axis in range(points.shape[1]):
+                distance += (rows[row, axis] - points[point, axis]) ** 2
+            if distance < least:
+                least, nearest[row] = distance, point
+    return nearest
 
 
 @kernel

@@ -31,7 +31,7 @@ def to_pandas(episodes: Episodes) -> pd.DataFrame:
         raise ValueError("these episodes lack both first and last observations; convert them apart")
     if known[0]:
         add("observation", episodes.observation_layout, episodes.observation_rows[before])
-    add("action", acted, acted.rows[episodes.action_indices])
+    add("action", acted, episodes.action_rows())
     if episodes.rewarded.any():
         columns["reward"] = np.where(episodes.rewarded, episodes.rewards, np.nan)
     if known[1]:

@@ -46,6 +46,7 @@ class Episodes(Storable):
         origin: Plain facts about where they came from, which a learned model keeps.
         missing_rewards: (steps,), True where the reward was not recorded, or None. `rewards` has
             0 there, which no model takes for a reward.
+        amounts: (steps, components), continuous actions as they were taken, or None.
     """
 
     observation_layout: Layout
@@ -59,6 +60,7 @@ class Episodes(Storable):
     missing: np.ndarray | None = None
     origin: Record = field(default_factory=dict)
     missing_rewards: np.ndarray | None = None
+    amounts: np.ndarray | None = None
 
     def __post_init__(self) -> None:
         if not (isinstance(self.action_layout, ActionLayout) and isinstance(self.origin, dict)):
@@ -76,9 +78,10 @@ class Episodes(Storable):
             ("action_masks", np.int8, positions, self.action_layout.n),
             ("missing", bool, positions),
             ("missing_rewards", bool, self.n_steps),
+            ("amounts", self.action_layout.dtype, self.n_steps, self.action_layout.n_amounts),
         ):
             array = getattr(self, name)
-            if array is None and name in ("action_masks", "missing", "missing_rewards"):
+            if array is None and name in ("action_masks", "missing", "missing_rewards", "amounts"):
                 continue
             if list(array.shape) != shape:
                 raise ValueError(f"{name} has shape {array.shape}, not {tuple(shape)}")
@@ -87,6 +90,8 @@ class Episodes(Storable):
             object.__setattr__(self, name, array.astype(dtype, copy=False))
         if ((self.action_indices < 0) | (self.action_indices >= self.action_layout.n)).any():
             raise ValueError(f"an action is outside {self.action_space}")
+        if self.amounts is not None:
+            self.action_layout.check(self.amounts)
         if not np.isfinite(self.rewards).all():
             raise ValueError("a reward is NaN or infinite")
 
@@ -125,18 +130,20 @@ class Episodes(Storable):
                     f"the lengths of {name} do not fit the observations: an episode of T steps "
                     "has T + 1 observations and action masks, and T actions and rewards"
                 )
-        acted = ActionLayout(_space_of(actions) if action_space is None else action_space)
+        acted = ActionLayout(_space_of(actions, True) if action_space is None else action_space)
+        taken = acted.rows_of(np.concatenate(actions))
         masks = None if action_masks is None else np.vstack([*map(acted.masks, action_masks)])
         return cls(
             seen,
             acted,
             np.concatenate(rows),
-            acted.indices(acted.rows_of(np.concatenate(actions))),
+            acted.indices(taken),
             np.concatenate(rewards, axis=None).astype(float),
             lengths,
             np.zeros(len(rows), bool) if terminated is None else np.asarray(terminated, bool),
             acted.masks_shown(seen, np.concatenate(rows)) if masks is None else masks,
             missing_rewards=unpaid,
+            amounts=taken if acted.n_amounts else None,
         )
 
     @classmethod
@@ -165,6 +172,8 @@ class Episodes(Storable):
             arrays["missing"] = np.concatenate([~part.observed for part in parts])
         if any(part.missing_rewards is not None for part in parts):
             arrays["missing_rewards"] = np.concatenate([~part.rewarded for part in parts])
+        if acted.n_amounts:
+            arrays["amounts"] = np.concatenate([part.action_rows() for part in parts])
         return cls(seen, acted, origin=first.origin, **arrays)
 
     def in_order_of(self, layout: Layout) -> Self:
@@ -234,6 +243,12 @@ class Episodes(Storable):
         unknown = self.missing_rewards
         return np.ones(self.n_steps, bool) if unknown is None else ~unknown
 
+    def action_rows(self, steps: Any = slice(None)) -> np.ndarray:
+        """(steps, components): the actions' values."""
+        if self.amounts is not None:
+            return self.amounts[steps]
+        return self.action_layout.rows[self.action_indices[steps]]
+
     def as_steps(self, width: int = 0) -> Iterator[tuple[slice, Steps]]:
         """Runs of positions, as the `Steps` of one copy. A run is the shorter, the larger the
         `width` of what the caller makes of each position."""
@@ -257,7 +272,12 @@ class Episodes(Storable):
             actions[is_step], rewards[is_step] = self.action_indices[taken], self.rewards[taken]
             if self.missing_rewards is not None:
                 rewards[np.flatnonzero(is_step)[self.missing_rewards[taken]]] = np.nan
-            yield run, Steps(np.zeros_like(actions), actions, rewards, terminated, rows, masks)
+            amounts = None
+            if self.action_layout.n_amounts:
+                amounts = np.zeros((len(rows), self.action_layout.n_amounts))
+                amounts[is_step] = self.action_rows(taken)
+            copies = np.zeros_like(actions)
+            yield run, Steps(copies, actions, rewards, terminated, rows, masks, amounts)
 
     def returns(self, discount: float = 1.0) -> np.ndarray:
         """The return of each episode, with its first reward undiscounted."""
@@ -305,6 +325,7 @@ class Episodes(Storable):
             action_masks=None if self.action_masks is None else self.action_masks[positions],
             missing=None if self.missing is None else self.missing[positions],
             missing_rewards=None if self.missing_rewards is None else self.missing_rewards[steps],
+            amounts=None if self.amounts is None else self.amounts[steps],
         )
 
     def _episode(self, number: Any, first_step: Any) -> Episode:
@@ -312,7 +333,7 @@ class Episodes(Storable):
         positions = slice(steps.start + number, steps.stop + number + 1)
         return Episode(
             self.observation_layout.value_of(self.observation_rows[positions]),
-            self.action_layout.value_of(self.action_layout.rows[self.action_indices[steps]]),
+            self.action_layout.value_of(self.action_rows(steps)),
             self.rewards[steps],
             bool(self.terminated[number]),
             None if self.action_masks is None else self.action_masks[positions],
@@ -344,10 +365,13 @@ def _lengths(episodes: Sequence[Any]) -> list[int]:
     return [len(episode) for episode in episodes]
 
 
-def _space_of(episodes: Sequence[Any]) -> spaces.Space:
+def _space_of(episodes: Sequence[Any], bounded: bool = False) -> spaces.Space:
     if min(_lengths(episodes)) == 0:
         raise ValueError("every episode needs at least one step")
     values = np.concatenate(episodes)
+    if values.dtype.kind == "f" and bounded:
+        low, high = (np.asarray(end, float) for end in (values.min(axis=0), values.max(axis=0)))
+        return spaces.Box(low, high, values.shape[1:], np.float64)
     if values.dtype.kind == "f":
         return spaces.Box(-np.inf, np.inf, values.shape[1:], np.float64)
     if values.dtype.kind not in "biu":

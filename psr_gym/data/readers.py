@@ -58,15 +58,25 @@ class SingleReader(Reader):
 
     def __init__(self, env: gym.Env, layouts: Layouts | None = None) -> None:
         super().__init__(env, layouts)
-        self._steps, self.info = OneStep.blank(self.seen.width, self.acted.n), dict[str, Any]()
-        self.rows, self.masks = self._steps.rows, self._steps.masks
-        self._ask = _mask_method(env)
+        self.info, self._ask = {}, _mask_method(env)
+        self._new_step()
+
+    def _new_step(self) -> None:
+        self._steps = steps = OneStep.blank(self.seen.width, self.acted.n, self.acted.n_amounts)
+        steps.rows[:], steps.masks[:] = self.rows, self.masks
+        self.rows, self.masks = steps.rows, steps.masks
 
     def __setstate__(self, state: dict) -> None:
         """A copy of views is no longer views."""
-        vars(self).update(state, _steps=OneStep.blank(state["seen"].width, state["acted"].n))
-        self._steps.rows[:], self._steps.masks[:] = self.rows, self.masks
-        self.rows, self.masks = self._steps.rows, self._steps.masks
+        vars(self).update(state)
+        self._new_step()
+
+    def before_step(self, action: Any) -> int:
+        """Check an action and give its index. A continuous one is kept for the step."""
+        if not self.acted.n_amounts:
+            return self.acted.index(action)
+        self.acted.write(action, self._steps.amounts)
+        return int(self.acted.indices(self._steps.amounts)[0])
 
     def after_reset(self, observation: Any, info: dict) -> Steps:
         return self.after_step(RESET, observation, 0.0, False, False, info)
@@ -117,7 +127,7 @@ class VectorReader(Reader):
         stated = envs.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP)
         self.mode = AutoresetMode(getattr(envs.unwrapped, "autoreset_mode", stated))
         self.waiting, self._ask = np.zeros(self.n_copies, bool), _mask_method(envs)
-        self._resets = Steps.resets(self.rows, self.masks)
+        self._resets = Steps.resets(self.rows, self.masks, self.acted.n_amounts)
         self._resets_in_part = isinstance(envs.unwrapped, SyncVectorEnv | AsyncVectorEnv)
 
     def after_reset(self, observations: Any, info: Any, chosen: np.ndarray | None = None) -> Steps:
@@ -131,6 +141,12 @@ class VectorReader(Reader):
         earlier, arrivals = self.masks, self._arrive(rows, info)
         self.masks = np.where(chosen[:, None], self.masks, earlier)
         return arrivals.where(chosen)
+
+    def before_step(self, rows: np.ndarray) -> np.ndarray:
+        """The indices of actions that are given as rows. Continuous ones are kept for the step."""
+        if self.acted.n_amounts:
+            self._resets = self._resets._replace(amounts=rows)
+        return self.acted.indices(rows)
 
     def after_step(
         self, actions: np.ndarray, observations: Any, rewards: Any, ended: Any, cut: Any, info: Any

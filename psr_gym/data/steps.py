@@ -21,6 +21,7 @@ class Steps(NamedTuple):
         terminated: bool.
         rows: (entries, components) float, the observation that followed; NaN where missing.
         masks: (entries, actions) int8, the action mask that followed.
+        amounts: (entries, components) float, a continuous action itself; None for other kinds.
     """
 
     copies: np.ndarray
@@ -29,24 +30,29 @@ class Steps(NamedTuple):
     terminated: np.ndarray
     rows: np.ndarray
     masks: np.ndarray
+    amounts: Any = None
 
     @classmethod
-    def resets(cls, rows: np.ndarray, masks: np.ndarray) -> Self:
+    def resets(cls, rows: np.ndarray, masks: np.ndarray, n_amounts: int = 0) -> Self:
         """A reset of each copy."""
         count = len(rows)
         copies, actions = np.arange(count, dtype=np.int32), np.full(count, RESET, np.int32)
         seen = np.array(rows, float, order="C"), np.array(masks, np.int8, order="C")
-        return cls(copies, actions, np.zeros(count), np.zeros(count, bool), *seen)
+        amounts = np.zeros((count, n_amounts)) if n_amounts else None
+        return cls(copies, actions, np.zeros(count), np.zeros(count, bool), *seen, amounts)
 
     def where(self, chosen: np.ndarray) -> Self:
         """The entries that are flagged."""
-        return self if chosen.all() else type(self)(*(part.compress(chosen, 0) for part in self))
+        if chosen.all():
+            return self
+        return type(self)(*(part.compress(chosen, 0) for part in self if part is not None))
 
     def records(self) -> bytes:
         """The entries end to end, each as a `record_type`."""
-        records = np.empty(len(self.rows), record_type(self.rows.shape[1], self.masks.shape[1]))
-        for name, part in self._asdict().items():
-            records[name] = part
+        widths = (part.shape[1] for part in self[4:] if part is not None)
+        records = np.empty(len(self.rows), record_type(*widths))
+        for name in records.dtype.names or ():
+            records[name] = getattr(self, name)
         return records.tobytes()
 
 
@@ -54,17 +60,18 @@ class OneStep(Steps):
     """One entry whose fields are views of a record, which makes `records` quick."""
 
     @classmethod
-    def blank(cls, width: int, n_actions: int) -> Self:
-        record = np.zeros(1, record_type(width, n_actions))
-        step = cls(*(record[name] for name in cls._fields))
+    def blank(cls, width: int, n_actions: int, n_amounts: int = 0) -> Self:
+        record = np.zeros(1, record_type(width, n_actions, n_amounts))
+        step = cls(**{name: record[name] for name in record.dtype.names or ()})
         step.masks[:], vars(step)["records"] = 1, record.tobytes
         return step
 
 
 @cache
-def record_type(width: int, n_actions: int, row_type: Any = float) -> np.dtype:
+def record_type(width: int, n_actions: int, n_amounts: int = 0, row_type: Any = float) -> np.dtype:
     """The fields of an entry, in an order that aligns those that kernels read."""
     seen = [("rewards", float), ("rows", row_type, (width,))]
+    seen += [("amounts", float, (n_amounts,))] * bool(n_amounts)
     small = [
         ("copies", "i4"),
         ("actions", "i4"),

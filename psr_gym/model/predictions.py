@@ -16,7 +16,11 @@ class Predictions(Tracker):
     def __init__(self, model: Tracker, tests: Sequence[Test]) -> None:
         if not isinstance(model, PSR) or not len(tests):
             raise ValueError("tests must list at least one test, and the model must be a PSR")
-        self._model, self._tests, self._encoded = model, tests, encode_tests(model.codec, tests)
+        self._model, self._tests, self._encoded = (
+            model.plain,
+            tests,
+            encode_tests(model.codec, tests),
+        )
         self.observation_layout, self.action_layout = model.observation_layout, model.action_layout
 
     @property

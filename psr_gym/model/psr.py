@@ -69,6 +69,11 @@ class PSR(Parameters, Tracker):
         return Dynamics(self)
 
     @property
+    def plain(self) -> "PSR":
+        """This model as a tracker that shows its state alone."""
+        return self
+
+    @property
     def columns(self) -> Columns:
         """The observation that each column of `predict_proba` stands for."""
         return self.dynamics.columns

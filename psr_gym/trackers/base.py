@@ -20,10 +20,14 @@ class Tracker(Storable):
     """An immutable rule that folds a history into a memory, and shows it as a vector of features.
 
     A subclass sets both layouts, and implements the first four members below.
+
+    Attributes:
+        n_own: The features end with so many for each action, which describe that action.
     """
 
     observation_layout: Layout
     action_layout: ActionLayout
+    n_own = 0
     _shows_rewards = False
 
     @property
@@ -82,6 +86,10 @@ class Tracker(Storable):
         for run, steps in episodes.as_steps(shape[1]):
             features[run] = self.update(memory, steps)
         return features
+
+    def transform_taken(self, episodes: Episodes) -> np.ndarray:
+        """The features before each step, without those that describe other actions than its own."""
+        return self.transform(episodes)[episodes.step_positions]
 
     def track(self, episodes: Episodes) -> Episodes:
         """The episodes as they would have looked through a wrapper with this tracker."""

@@ -38,7 +38,7 @@ class Visits(Tracker):
 
         if not getattr(model, "is_belief", False) or model.codec.signals.given:
             raise ValueError("model must be a PSR whose state is a belief, given only the actions")
-        self.model = model
+        self.model = model.plain
         self.observation_layout, self.action_layout = model.observation_layout, model.action_layout
         n_actions, rank = self.action_layout.n, model.rank
         checks.allocation("the tables of distances", n_actions + len(_DISCOUNTS), rank, rank)

@@ -24,7 +24,8 @@ _FEW_VALUES = 64  # Up to here, a flag for each value costs little, whether it o
 _MOST_FLAGS = 1_024  # For one component. More values than that are a count or a measurement.
 _EXACT = 2**24  # float32 holds the whole numbers up to here.
 
-_FLAG, _NUMBER, _CHANGE, _ACTION, _REWARD, _RECORDED = range(6)
+_FLAG, _NUMBER, _CHANGE, _ACTION, _AMOUNT, _REWARD, _RECORDED = range(7)
+_NO_AMOUNTS = np.zeros((1, 1))
 _COLUMN = np.dtype([("kind", int), ("source", int), ("value", float), ("ends", float, 2)])
 """A feature of one step. A flag tests its source for `value`; a number counts from `value`."""
 
@@ -37,7 +38,7 @@ class Window(Tracker):
     observation, and zero for the rest. A missing reading repeats the one before it.
 
     Args:
-        actions: Whether each step also shows the action that led to it, one-hot.
+        actions: Whether each step also shows the action that led to it: one-hot, or its amounts.
         rewards: Whether it shows its reward.
         differences: Whether it shows how much each continuous component changed.
         as_numbers: Show every component as one number, which suits trees, and end each step with
@@ -118,7 +119,9 @@ class Window(Tracker):
                 changes += [(_CHANGE, len(columns), 0, unbounded)] * self.differences
                 columns.append((_NUMBER, at, 0, unbounded))
         columns += changes
-        columns += [(_ACTION, 0, a, (0, 1)) for a in range(self.action_layout.n * self.actions)]
+        if self.actions:
+            amounts = [(_AMOUNT, at, 0, unbounded) for at in range(self.action_layout.n_amounts)]
+            columns += amounts or [(_ACTION, 0, at, (0, 1)) for at in range(self.action_layout.n)]
         columns += [(_REWARD, 0, 0, unbounded)] * self.rewards
         return columns + [(_RECORDED, 0, 0, (0, 1))] * self.as_numbers
 
@@ -133,6 +136,8 @@ class Window(Tracker):
                 )
             elif kind == _ACTION:
                 names.append(f"action = {self.action_layout.value(int(value))}")
+            elif kind == _AMOUNT:
+                names.append(self.action_layout.titles[source])
             elif kind == _CHANGE:
                 names.append(f"change of {names[source]}")
             else:
@@ -156,7 +161,8 @@ class Window(Tracker):
         rows = steps.rows
         if self.clipped:
             rows = np.where(np.isnan(rows), self.observation_layout.starts, rows)
-        return _slide(*self._tables, memory, steps.copies, steps.actions, steps.rewards, rows)
+        amounts = _NO_AMOUNTS if steps.amounts is None else steps.amounts
+        return _slide(*self._tables, memory, *steps[:3], rows, amounts)
 
     @property
     def needs_rewards(self) -> bool:
@@ -213,6 +219,7 @@ def _slide(
     actions: np.ndarray,
     rewards: np.ndarray,
     rows: np.ndarray,
+    amounts: np.ndarray,
 ) -> np.ndarray:
     width, size = np.uint64(len(kinds)), np.uint64(memory.shape[1])
     features = np.empty((len(copies), memory.shape[1]), np.float32)
@@ -233,6 +240,8 @@ def _slide(
                 shown = (features[at, source] - memory[copy, source]) * is_step
             elif kind == _ACTION:
                 shown = actions[at] == values[column]
+            elif kind == _AMOUNT:
+                shown = amounts[at, source] * is_step
             else:
                 shown = rewards[at] if kind == _REWARD else recorded
             features[at, column] = min(max(shown, ends[column, 0]), ends[column, 1])

@@ -51,10 +51,10 @@ class PredictiveState(gym.Wrapper, gym.utils.RecordConstructorArgs):
         seed: int | None = None,
         tests: Sequence[Test] | None = None,
     ) -> Self:
-        """Explore `env` at random for `steps` steps, learn a model, and wrap `env` with it."""
-        from psr_gym.learning.auto import learn
+        """Explore `env` at random for `steps` steps, learn a memory, and wrap `env` with it."""
+        from psr_gym.learning.memory import learn_memory
 
-        return cls(env, learn(collect(env, steps, seed=seed), seed), tests)
+        return cls(env, learn_memory(collect(env, steps, seed=seed), seed), tests)
 
     def reset(
         self, *, seed: int | None = None, options: dict | None = None
@@ -68,7 +68,7 @@ class PredictiveState(gym.Wrapper, gym.utils.RecordConstructorArgs):
         if self._memory is None:
             raise gym.error.ResetNeeded("call reset before step")
         reader = self._reader
-        index = reader.acted.index(action)
+        index = reader.before_step(action)
         observation, reward, terminated, truncated, info = self.env.step(action)
         steps = reader.after_step(index, observation, reward, terminated, truncated, info)
         features, info = self._tracker.update(self._memory, steps)[0], reader.info.copy()

@@ -50,7 +50,7 @@ class VectorPredictiveState(VectorWrapper):
     def step(self, actions: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, Any]:
         if not self._started:
             raise gym.error.ResetNeeded("call reset before step")
-        indices = self._reader.acted.indices(self._reader.acted.rows_of(actions))
+        indices = self._reader.before_step(self._reader.acted.rows_of(actions))
         observations, rewards, terminated, truncated, info = result = self.env.step(actions)
         steps, resets = self._reader.after_step(indices, *result)
         self._update(steps)

@@ -110,7 +110,7 @@ def test_a_missing_sensor_or_reward_is_carried_through():
 def test_a_policy_that_needs_rewards_says_so_and_a_refusal_changes_nothing():
     policy, (observation, _) = learned(Maintenance(), QLearning()), Maintenance().reset(seed=0)
     assert policy.needs_rewards and "It needs the reward" in policy.explain()
-    assert all(name in policy.explain() for name in ("vibration", "temperature", "8 steps"))
+    assert all(name in policy.explain() for name in ("vibration", "temperature", "reward"))
     policy.act(observation)
     twin = deepcopy(policy)
     for bad, cause in [

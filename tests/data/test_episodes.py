@@ -58,7 +58,6 @@ def test_beginnings_are_cut_short_and_not_terminated():
         ({"actions": [[0, 1]]}, "T actions"),
         ({"actions": [0]}, "one array per episode"),
         ({"rewards": [1.0]}, "one array per episode"),
-        ({"actions": [[0.5]]}, "DiscretizeAction"),
         ({"rewards": [[np.inf]]}, "reward is NaN or infinite"),
         ({"terminated": [True, False]}, "terminated has shape"),
         ({"observation_space": spaces.Discrete(2, start=1)}, "value 0 is outside"),

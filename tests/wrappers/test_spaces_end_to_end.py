@@ -65,12 +65,6 @@ def test_a_space_works_from_collection_to_both_wrappers(observation_space, actio
         np.testing.assert_array_equal(wrapped.observation_rows, expected)
 
 
-def test_continuous_actions_point_to_gymnasiums_wrapper():
-    for env in gym.make("Pendulum-v1"), gym.make_vec("Pendulum-v1", 2):
-        with pytest.raises(ValueError, match="DiscretizeAction"):
-            collect(env, 10)
-
-
 @pytest.fixture(scope="module")
 def torus_model():
     return PSR.from_pomdp(gym.make("psr_gym/Torus-v0").unwrapped.pomdp)

@@ -80,6 +80,8 @@ class PointBased(Agent):
         vectors = value_vectors(
             model, outlook, points, masks, rewards, self.discount, self.n_iterations
         )
+        unused = model.feature_space.shape[0] - model.rank  # What a history beside it shows.
+        vectors = np.pad(vectors, [(0, 0), (0, unused), (0, 0)])
         self._set(Layout(model.feature_space), model.action_layout, vectors)
         return self
 

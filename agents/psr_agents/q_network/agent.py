@@ -1,6 +1,7 @@
 """Action values as a small neural network."""
 
 from collections.abc import Sequence
+from itertools import pairwise
 
 import numpy as np
 
@@ -30,20 +31,9 @@ class QNetwork(Agent):
     ) -> None:
         self.observation_layout, self.action_layout = observation_layout, action_layout
         self.centre, self.spread, self.layers = centre, spread, layers
-        widths = [observation_layout.width, *(len(biases) for _, biases in layers)]
-        shapes = [(widths[0],)] * 2 + [
-            shape
-            for at, width in enumerate(widths[1:])
-            for shape in ((widths[at], width), (width,))
-        ]
-        arrays = [centre, spread, *(array for layer in layers for array in layer)]
-        if not (
-            [array.shape for array in arrays] == shapes
-            and widths[-1] == action_layout.n
-            and all(np.isfinite(array).all() for array in arrays)
-            and (spread > 0).all()
-        ):
-            raise ValueError("the network's weights are not finite, or do not fit its spaces")
+        check_network(centre, spread, layers, observation_layout.width, action_layout.n)
+        if len(centre) != observation_layout.width:
+            raise ValueError("the network's scales do not fit its spaces")
 
     def q_values(self, observation: np.ndarray) -> np.ndarray:
         inputs = standardised(observation.astype(np.float32), self.centre, self.spread)
@@ -52,6 +42,22 @@ class QNetwork(Agent):
     def to_record(self) -> Record:
         names = ("observation_layout", "action_layout", "centre", "spread", "layers")
         return {name: getattr(self, name) for name in names}
+
+
+def check_network(
+    centre: np.ndarray, spread: np.ndarray, layers: Sequence[Layer], n_inputs: int, n_outputs: int
+) -> None:
+    widths = [n_inputs, *(len(biases) for _, biases in layers)]
+    shapes: list[tuple] = [(len(centre),)] * 2
+    shapes += [shape for pair in pairwise(widths) for shape in (pair, pair[1:])]
+    arrays = [centre, spread, *(array for layer in layers for array in layer)]
+    if not (
+        [array.shape for array in arrays] == shapes
+        and widths[-1] == n_outputs
+        and all(np.isfinite(array).all() for array in arrays)
+        and (spread > 0).all()
+    ):
+        raise ValueError("the network's weights are not finite, or do not fit its spaces")
 
 
 def standardised(features: np.ndarray, centre: np.ndarray, spread: np.ndarray) -> np.ndarray:

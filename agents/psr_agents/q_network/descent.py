@@ -1,6 +1,7 @@
 """Fitting a Q-network to targets by gradient descent."""
 
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 
@@ -17,16 +18,16 @@ _AVERAGED_PART = 10  # Early on, the average spans the latest tenth, and so forg
 class Descent:
     """A network in training by AdamW, with a moving average of its weights.
 
-    The last output is a value shared by all actions, and the others are added to it, so an
-    action that is seldom taken still follows what the rest teach about the state.
+    An action's value is the product of the outputs with its row of `basis`. So an action that is
+    seldom taken still follows what the rest teach about the state.
 
     Attributes:
         live: The layers that the gradient moves.
         averaged: Their moving average, which is far less noisy.
     """
 
-    def __init__(self, widths: list[int], n_actions: int, rng: np.random.Generator) -> None:
-        self._widths = [*widths, n_actions + 1]
+    def __init__(self, widths: list[int], basis: np.ndarray, rng: np.random.Generator) -> None:
+        self._widths, self._basis = [*widths, basis.shape[1]], basis
         size = sum((inputs + 1) * outputs for inputs, outputs in pairwise(self._widths))
         self._rows = np.zeros((5, size), np.float32)  # `_adam` names them.
         self.live, self.averaged, self._gradient = map(self._layers, self._rows[:3])
@@ -48,17 +49,18 @@ class Descent:
             [np.r_[biases, weights.ravel()] for weights, biases in layers]
         )
 
-    def q_layers(self) -> list[Layer]:
-        """A copy of the averaged layers, with one output per action."""
+    def q_layers(self, unit: float = 1, level: float = 0) -> list[Layer]:
+        """A copy of the averaged layers, with one output per action, times `unit` plus `level`."""
         *hidden, (weights, biases) = [(a.copy(), b.copy()) for a, b in self.averaged]
-        return [*hidden, (weights[:, :-1] + weights[:, -1:], biases[:-1] + biases[-1])]
+        return [*hidden, (weights @ self._basis.T * unit, self._basis @ biases * unit + level)]
 
-    def gradient(self, inputs: np.ndarray, actions: np.ndarray, targets: np.ndarray) -> list[Layer]:
+    def gradient(
+        self, inputs: np.ndarray, actions: np.ndarray, targets: np.ndarray, weights: Any = 1
+    ) -> list[Layer]:
         """Of half the mean squared error of the actions' values, at the live layers."""
         *values, outputs = activations(self.live, inputs)
-        taken = np.arange(len(actions)), actions
-        errors = np.zeros_like(outputs)
-        errors[taken] = errors[:, -1] = (outputs[taken] + outputs[:, -1] - targets) / len(actions)
+        errors = self._basis[actions]
+        errors *= ((np.vecdot(outputs, errors) - targets) * weights / len(actions))[:, None]
         for depth in reversed(range(len(values))):
             np.matmul(values[depth].T, errors, out=self._gradient[depth][0])
             errors.sum(axis=0, out=self._gradient[depth][1])
@@ -74,14 +76,30 @@ class Descent:
         targets: np.ndarray,
         decay: float,
         averaging: float,
+        weights: Any = 1,
     ) -> None:
         """Descend on one batch. The weights shrink by the share `decay`, and the average moves
         towards them by the share `averaging`."""
-        self.gradient(inputs, actions, targets)
+        self.gradient(inputs, actions, targets, weights)
         self._n_steps += 1
         rate = _LEARNING_RATE * (1 - (1 - _VARIANCE_RATE) ** self._n_steps) ** 0.5
         averaging = max(averaging, _AVERAGED_PART / (_AVERAGED_PART + self._n_steps))
         _adam(self._rows, np.float32(rate), np.float32(decay), np.float32(averaging))
+
+
+def input_scales(
+    features: np.ndarray, low: np.ndarray, high: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The centre and the spread of features with these bounds. Flags and probabilities stay as
+    they are: scaling up the rare ones would amplify noise."""
+    low, high = np.minimum(low, features.min(0)), np.maximum(high, features.max(0))
+    centre, spread = np.zeros(len(low), np.float32), np.ones(len(low), np.float32)
+    free = np.flatnonzero((low != 0) | (high != 1))
+    values = features[:, free].astype(float)
+    centre[free] = values.mean(axis=0)
+    deviations = values.std(axis=0)
+    spread[free] = np.where(deviations > 1e-20, deviations, np.abs(centre[free]).clip(1))
+    return centre, spread
 
 
 @kernel

@@ -5,33 +5,56 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
-from gymnasium.spaces import Box
 
 from psr_agents.q_network.agent import Layer, QNetwork, activations, standardised
-from psr_agents.q_network.descent import Descent
-from psr_agents.rewards import conditioner, waits
+from psr_agents.q_network.basis import action_basis
+from psr_agents.q_network.descent import Descent, input_scales
+from psr_agents.rewards import conditioner, usual_wait
 from psr_gym.data.episodes import Episodes
 from psr_gym.data.spaces import Layout
 from psr_gym.jit import kernel
 from psr_gym.trackers.base import Tracker
 
 _HIDDEN = [128, 64]  # Small enough to train on one core in NumPy.
-_CHUNK_STEPS, _CHUNK_ENTRIES = 1 << 15, 1 << 24  # Targets are renewed this often, within memory.
+# Targets are renewed about so many times in a pass, but at chunks of steps within these bounds.
+_RENEWALS, _CHUNK_STEPS, _CHUNK_ENTRIES = 8, (1 << 13, 1 << 15), 1 << 24
 _MAX_KEPT_BYTES = 3 << 29  # Features beyond this are computed again when needed.
-# Settings for few steps and for many, with a line between. The more data stand behind the network,
-# the more its own values count in the targets, the slower its weights fade, and the more passes
-# and the larger batches it can use without overfitting.
-_STEPS, _TRACES, _DECAY_PASSES = (5e4, 5e5), (0.8, 0.4), (1.5, 6.0)
-_PASSES, _BATCHES = (3, 7), (128, 384)
 # The passes are multiplied by these for all steps and for those not yet seen, so that training
 # adds up to about the same whether the data come at once or in a dozen rounds.
 _OLD_WEIGHT, _NEW_WEIGHT = 0.5, 4
-_MIN_SAMPLES, _MAX_PASSES = 40_000, 50  # Descent has hardly begun before the first.
+_MOST_NEW = 0.3  # The share of the steps that count as new for a network that has been resting.
+_MAX_PASSES = 50
 _DECAY_STEPS = 20_000  # Added to the data's, so that weights do not vanish on little data.
 _AVERAGED_PASSES, _MIN_AVERAGED_BATCHES = 0.25, 200  # The span of the weights' moving average.
-_TRACED_DISCOUNT = 0.95  # The traces are for this horizon. A longer one stretches them alike.
 _EARLY_SHARE = 0.25  # Of the steps, drawn again with a chance that falls as one over their time.
 _MOST_RESCALING = 4  # Of a feature's weights, when its spread has grown.
+
+
+class _Style(NamedTuple):
+    """Settings for few `steps` and for many, with a line between. The more data stand behind the
+    network, the more its own values count in the targets, and the larger the batches
+    that it can use without overfitting.
+
+    Attributes:
+        decay_passes: Those over which the weights fade.
+        fewest_samples: For one fit, however little data there is.
+    """
+
+    steps: tuple[float, float]
+    traces: tuple[float, float]
+    decay_passes: tuple[float, float]
+    passes: tuple[float, float]
+    batches: tuple[float, float]
+    fewest_samples: int
+
+
+# A short horizon suits noisy problems, and a very long one leans on whole returns, which are
+# noisy too. Both need weights that fade fast. Between them, rare rewards must be carried far
+# by many exact steps.
+_CAUTIOUS = _Style((5e4, 5e5), (0.8, 0.7), (1.5, 5), (3, 3), (128, 256), 40_000)
+_EXACT = _Style((5e4, 3e5), (0.8, 0.3), (40, 20), (5, 8), (128, 256), 300_000)
+_EXACT_HORIZONS = (50, 200)
+_TRACED_HORIZON = 20  # The traces are for this horizon. A very long one stretches them alike.
 
 
 class _Scales(NamedTuple):
@@ -67,19 +90,21 @@ class QLearner:
         self._conditioned = conditioner(episodes)
         self._adapt(tracker, episodes, chunks[0])
         centre, spread, level, unit = self._scales
-        n_steps, n_new = episodes.n_steps, episodes.n_steps - self._seen_steps
-        trace, fading, passes, batch = (
-            float(np.interp(n_steps, _STEPS, ends))
-            for ends in (_TRACES, _DECAY_PASSES, _PASSES, _BATCHES)
+        n_steps, horizon = episodes.n_steps, 1 / max(1 - self.discount, 1e-9)
+        n_new = (
+            min(n_steps - self._seen_steps, _MOST_NEW * n_steps) if self._seen_steps else n_steps
         )
-        is_far = self.discount > _TRACED_DISCOUNT
+        is_far = horizon > _EXACT_HORIZONS[1]
+        style = _CAUTIOUS if is_far or horizon < _EXACT_HORIZONS[0] else _EXACT
+        trace, fading, passes, batch = (
+            float(np.interp(n_steps, style.steps, it)) for it in style[1:5]
+        )
         if is_far:
-            trace = 1 - (1 - trace) * (1 - self.discount) / (1 - _TRACED_DISCOUNT)
-            wait = float(np.median(waits(episodes)))
-            trace = max(trace, min(1 - 1 / (2 * wait), self.discount))
+            trace = 1 - (1 - trace) * _TRACED_HORIZON / horizon
+            trace = max(trace, min(1 - 1 / (2 * usual_wait(episodes)), self.discount))
         if n_samples is None:
             n_samples = int(passes * (_OLD_WEIGHT * n_steps + _NEW_WEIGHT * n_new))
-            n_samples = max(n_samples, min(_MIN_SAMPLES, _MAX_PASSES * n_steps))
+            n_samples = max(n_samples, min(style.fewest_samples, _MAX_PASSES * n_steps))
         self._seen_steps = n_steps
         decay = batch / (fading * (n_steps + _DECAY_STEPS))
         averaging = 1 / max(_MIN_AVERAGED_BATCHES, _AVERAGED_PASSES * episodes.n_steps / batch)
@@ -88,33 +113,43 @@ class QLearner:
             numbers = chunks.pop()
             chunk = self._paid(episodes[numbers])
             inputs = standardised(self._features.of(episodes, numbers), centre, spread)
-            values = activations(self._descent.q_layers(), inputs)[-1] * unit + level
+            values = activations(self._descent.q_layers(unit, level), inputs)[-1]
             returns = lambda_returns(chunk, values, self.discount, trace)
             targets, before = ((returns - level) / unit).astype(np.float32), chunk.step_positions
-            order = self._rng.permutation(self._drawn(chunk, is_far))[:n_samples]
+            errors = returns - values[before, chunk.action_indices]
+            order, weights = self._drawn(chunk, errors, is_far)
+            order = order[:n_samples]
             for steps in np.array_split(order, math.ceil(len(order) / batch)):
                 taken = inputs[before[steps]], chunk.action_indices[steps], targets[steps]
-                self._descent.step(*taken, decay, averaging)
+                self._descent.step(*taken, decay, averaging, weights[steps])
             n_samples -= chunk.n_steps
-        *hidden, (weights, biases) = self._descent.q_layers()
-        layers = [*hidden, (weights * unit, biases * unit + level)]
         layouts = Layout(tracker.feature_space), tracker.action_layout
-        return QNetwork(*layouts, centre, spread, layers)
+        return QNetwork(*layouts, centre, spread, self._descent.q_layers(unit, level))
 
     def release(self) -> None:
         """Free the features that were kept. They are computed again if needed."""
         if hasattr(self, "_features"):
             self._features = _Features(self._features.tracker)
 
-    def _drawn(self, episodes: Episodes, is_far: bool) -> np.ndarray:
-        """Each step once. A far horizon adds more of the early ones, which a long episode has too
-        few of for the network to heed, although all that follows may depend on them."""
-        steps = np.arange(episodes.n_steps)
-        if not is_far:
-            return steps
-        chosen = self._rng.integers(len(episodes), size=int(_EARLY_SHARE * len(steps)))
-        times = (episodes.lengths[chosen] + 1) ** self._rng.random(len(chosen)) - 1
-        return np.r_[steps, episodes.first_steps[chosen] + times.astype(int)]
+    def _drawn(
+        self, episodes: Episodes, errors: np.ndarray, is_far: bool
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Steps to learn from, and a weight for each of the episodes' steps.
+
+        Half are drawn by the size of their error and weighted down for it, which leaves the
+        gradient unbiased and takes the noise of rare rewards out of it. A far horizon adds more
+        of the early steps, which a long episode has too few of for the network to heed, although
+        all that follows may depend on them.
+        """
+        rng, errors = self._rng, np.abs(errors) + 1e-30
+        chances = (1 + errors / errors.mean()) / 2
+        # Systematic sampling, which gives each step its due to within one draw.
+        steps = np.searchsorted(np.cumsum(chances)[:-1], np.arange(len(chances)) + rng.random())
+        if is_far:
+            chosen = rng.integers(len(episodes), size=int(_EARLY_SHARE * len(steps)))
+            times = (episodes.lengths[chosen] + 1) ** rng.random(len(chosen)) - 1
+            steps = np.r_[steps, episodes.first_steps[chosen] + times.astype(int)]
+        return rng.permutation(steps), (1 / chances).astype(np.float32)
 
     def _paid(self, episodes: Episodes) -> Episodes:
         return replace(episodes, rewards=self._conditioned(episodes.rewards))
@@ -122,7 +157,8 @@ class QLearner:
     def _chunks(self, tracker: Tracker, episodes: Episodes) -> list[np.ndarray]:
         """The episodes' numbers, dealt at random into groups of about equal size."""
         width = tracker.feature_space.shape[0] + tracker.action_layout.n
-        n_chunks = -(-episodes.n_steps // min(_CHUNK_STEPS, _CHUNK_ENTRIES // width))
+        size = min(np.clip(episodes.n_steps // _RENEWALS, *_CHUNK_STEPS), _CHUNK_ENTRIES // width)
+        n_chunks = math.ceil(episodes.n_steps / size)
         return np.array_split(self._rng.permutation(len(episodes)), min(n_chunks, len(episodes)))
 
     def _adapt(self, tracker: Tracker, episodes: Episodes, numbers: np.ndarray) -> None:
@@ -130,14 +166,20 @@ class QLearner:
         earlier = self._features.of(episodes, numbers) if hasattr(self, "_descent") else None
         if earlier is None or tracker is not self._features.tracker:
             self._features = _Features(tracker)
-        features, n_actions = self._features.of(episodes, numbers), tracker.action_layout.n
-        nothing = np.zeros((len(features), n_actions), np.float32)
+        features = self._features.of(episodes, numbers)
+        nothing = np.zeros((len(features), tracker.action_layout.n), np.float32)
         returns = lambda_returns(self._paid(episodes[numbers]), nothing, self.discount, 1.0)
         # A policy that seldom fails has nearly constant returns, but failing matters no less.
         self._deviation = max(self._deviation, float(returns.std()))
-        input_scales = _input_scales(features, tracker.feature_space)
-        scales = _Scales(*input_scales, float(returns.mean()), self._deviation or 1.0)
-        descent = Descent([features.shape[1], *_HIDDEN], n_actions, self._rng)
+        space = tracker.feature_space
+        scales = _Scales(
+            *input_scales(features, space.low, space.high),
+            float(returns.mean()),
+            self._deviation or 1.0,
+        )
+        descent = Descent(
+            [features.shape[1], *_HIDDEN], action_basis(tracker.action_layout), self._rng
+        )
         if earlier is not None:
             first, *middle, last = self._descent.averaged
             first = _carried_inputs(first, earlier, self._scales, features, scales)
@@ -163,18 +205,6 @@ class _Features:
                 self._room -= rows.nbytes
                 self._kept |= fresh
         return np.concatenate([(fresh if n in fresh else self._kept)[n] for n in numbers.tolist()])
-
-
-def _input_scales(features: np.ndarray, space: Box) -> tuple[np.ndarray, np.ndarray]:
-    """Flags and probabilities stay as they are: scaling up the rare ones would amplify noise."""
-    low, high = np.minimum(space.low, features.min(0)), np.maximum(space.high, features.max(0))
-    centre, spread = np.zeros(len(low), np.float32), np.ones(len(low), np.float32)
-    free = np.flatnonzero((low != 0) | (high != 1))
-    values = features[:, free].astype(float)
-    centre[free] = values.mean(axis=0)
-    deviations = values.std(axis=0)
-    spread[free] = np.where(deviations > 1e-20, deviations, np.abs(centre[free]).clip(1))
-    return centre, spread
 
 
 def _carried_inputs(
@@ -217,9 +247,10 @@ def lambda_returns(
     It takes no correction for exploring actions, which leaves it a little cautious, and far
     steadier than the one-step target.
     """
-    allowed = episodes.allowed != 0
-    allowed |= ~allowed.any(axis=1, keepdims=True)
-    best = np.where(allowed, values, -np.inf).max(axis=1)[episodes.step_positions + 1]
+    if episodes.action_masks is not None:
+        allowed = episodes.action_masks != 0
+        values = np.where(allowed | ~allowed.any(axis=1, keepdims=True), values, -np.inf)
+    best = values.max(axis=1)[episodes.step_positions + 1]
     best = np.where(episodes.terminal_steps, 0.0, best.astype(float))
     return _fold_back(episodes.rewards.astype(float), best, episodes.lengths, discount, trace)
 

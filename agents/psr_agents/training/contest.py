@@ -1,48 +1,70 @@
 """Which method learns, which leads and which policy wins, by the evidence alone."""
 
+import math
 from collections.abc import Sequence
 
 from psr_agents.policy import Policy
-from psr_agents.training.evidence import FAR, NEAR, Contender, Evidence, Scores, clearly_beats
+from psr_agents.training.evidence import (
+    FAR,
+    MIDDLE,
+    NEAR,
+    Contender,
+    Evidence,
+    Scores,
+    clearly_beats,
+)
+from psr_agents.training.methods.base import Method
 from psr_agents.training.settings import Settings
 from psr_agents.training.state import RANDOM, Standing, State
+from psr_gym.data.episodes import Episodes
 
 
 class Contest:
     """Reads and updates a run's state. Where the evidence is silent, the later policy goes first,
     and then the method that was listed first."""
 
-    def __init__(self, state: State, methods: Sequence[str], settings: Settings) -> None:
-        self._state, self._settings = state, settings
-        self._all = [Contender(name, at) for at in (NEAR, FAR) for name in methods]
+    def __init__(self, state: State, methods: Sequence[Method], settings: Settings) -> None:
+        self._state, self._methods, self._settings = state, methods, settings
+        self._all: list[Contender] = []
+
+    def line_up(self, episodes: Episodes, discount: float | None) -> None:
+        """Ask the methods for their horizons. A user's discount leaves each only one."""
+        ranks: dict[Contender, int] = {}
+        for method in self._methods:
+            own = method.precedence(episodes)
+            own = own if discount is None else {NEAR: min(own.values())}
+            ranks |= {Contender(method.name, horizon): rank for horizon, rank in own.items()}
+        self._all = sorted(ranks, key=ranks.__getitem__)
 
     @property
     def contenders(self) -> list[Contender]:
         """Those that are not left out: the leader, and then the rest by when they are due."""
         state = self._state
-        present = [each for each in self._all if each.method not in state.dropped]
-        if not state.far_horizon:
-            present = [each for each in present if each.horizon == NEAR]
+
+        def is_present(each: Contender) -> bool:
+            has_middle = Contender(each.method, MIDDLE) in self._all
+            is_covered = state.far_horizon <= self._settings.middle_horizon * has_middle
+            return each.method not in state.dropped and not (each.horizon == FAR and is_covered)
+
+        present = filter(is_present, self._all)
         return sorted(present, key=lambda it: (it != state.leader, self._standing(it).next_round))
 
     def due(self, is_last: bool) -> list[Contender]:
-        """Who should learn now. In the last round, that is all who are not behind."""
+        """Who should learn now. In the last round, that is all who have not just lost."""
         leader, *rivals = self.contenders
         standings = [self._standing(rival) for rival in rivals]
         return [leader] + [
             rival
             for rival, standing in zip(rivals, standings, strict=True)
             if standing.losses < self._settings.losses
-            and (
-                standing.next_round <= self._state.round
-                or (is_last and not self._is_behind(standing))
-            )
+            and (standing.next_round <= self._state.round or (is_last and not standing.losses))
         ]
 
     def explorers(self, learned: list[Contender]) -> list[Contender]:
         """The leader, and a contender of each other method that has just kept up with it. Such a
         method may lack only the data that its own play would bring."""
         leader = self.contenders[0]
+        learned = sorted(learned, key=self._all.index, reverse=True)
         rivals = {it.method: it for it in learned if not self._standing(it).losses}
         return [leader, *(rival for name, rival in rivals.items() if name != leader.method)]
 
@@ -70,14 +92,43 @@ class Contest:
         for rival in scores.keys() - {leader}:
             standing = self._standing(rival)
             has_lost = clearly_beats(scores[leader], scores[rival], paired=True)
-            # A method needs only its better horizon, so a loss of the other counts double.
+            # A method needs only its better horizon, so a loss of another counts double.
             is_worse = any(
                 each.method == rival.method and own.mean > scores[rival].mean
                 for each, own in scores.items()
             )
+            # So does one that leaves a rival nearer to random play than to the leader.
+            random = evidence.estimate(evidence.contenders.index(RANDOM))
+            is_worse |= bool(random and 2 * scores[rival].mean < scores[leader].mean + random.mean)
             standing.losses = standing.losses + 1 + is_worse if has_lost else 0
             standing.tries += 1
             standing.next_round = state.round + self._settings.rests[self._is_behind(standing)]
+
+    def beats_random(self) -> bool:
+        """Whether the best policy is two standard errors above random play, as far as is known."""
+        return not self._lead(self.ranked()[0]) <= 2
+
+    def _lead(self, policy: int) -> float:
+        """By how many standard errors a policy is ahead of random play; NaN if that is unknown."""
+        evidence = self._state.evidence
+        own, random = map(evidence.estimate, (policy, evidence.contenders.index(RANDOM)))
+        if not (own and random):
+            return math.nan
+        return (own.mean - random.mean) / max(math.hypot(own.error, random.error), 1e-300)
+
+    def postpone(self) -> None:
+        """Let no rival learn in the next round, even if that is the last."""
+        for each in self.contenders[1:]:
+            standing = self._standing(each)
+            standing.losses = max(standing.losses, 1)
+            standing.next_round = max(standing.next_round, self._state.round + 2)
+
+    def reprieve(self) -> None:
+        """Forgive all losses, and try every rival again soon."""
+        for standing in self._state.standings.values():
+            standing.losses = standing.tries = 0
+            soon = self._state.round + self._settings.rests[0]
+            standing.next_round = min(standing.next_round, soon)
 
     def ranked(self, policies: Sequence[int] | None = None) -> list[int]:
         """The policies that may still be chosen, or the given ones, best first."""
@@ -88,11 +139,13 @@ class Contest:
             return contender == RANDOM, -state.learned[policy][0], order.index(contender)
 
         ranked = state.evidence.ranked(sorted(policies or state.policies, key=precedence))
-        # Random play is a last resort: it goes ahead of a learned policy only on evidence.
-        unknown = [policy for policy in ranked if state.evidence.estimate(policy) is None]
-        if len(unknown) == sum(state.evidence.contenders[policy] != RANDOM for policy in ranked):
-            return sorted(ranked, key=precedence)
-        return ranked
+        # Random play is a last resort: it goes ahead of learned policies only on clear evidence.
+        learned = [policy for policy in ranked if state.evidence.contenders[policy] != RANDOM]
+        return (
+            ranked
+            if learned and self._lead(learned[0]) < -1
+            else [*learned, *{*ranked} - {*learned}]
+        )
 
     def placed(self, comparison: list[Scores]) -> list[int]:
         """The policies of one comparison, best first. Their paired scores can settle what the

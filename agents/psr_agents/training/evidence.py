@@ -18,11 +18,11 @@ _CHANGE_P = 1e-4  # A run tests a dozen times, and a false alarm costs it its da
 FEW_EPISODES = 3  # Fewer say too little of their own variance.
 CHANGE_EPISODES = 10  # With fewer on each side, a rank test cannot reach `_CHANGE_P`.
 
-NEAR, FAR = range(2)
+NEAR, FAR, MIDDLE = range(3)
 
 
 class Contender(NamedTuple):
-    """A method at one of the two planning horizons, `NEAR` or `FAR`."""
+    """A method at one of the planning horizons: `NEAR`, `MIDDLE` or `FAR`."""
 
     method: str
     horizon: int

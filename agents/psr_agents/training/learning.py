@@ -1,6 +1,7 @@
 """Running a round's methods side by side, and what happens when one fails."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -42,7 +43,7 @@ class Learning:
         for (contender, discount), own in zip(
             discounts.items(), rng.spawn(len(discounts)), strict=True
         ):
-            task = Task(episodes, discount, own, self._reward_input)
+            task = Task(episodes, discount, own, self._reward_input, bool(self._state.per_step))
             tasks.setdefault(contender.method, {})[contender] = task
         failures = side_by_side([partial(self._learn, own) for own in tasks.values()])
         for name, error in zip(tasks, failures, strict=True):
@@ -81,9 +82,7 @@ class Learning:
             episodes = task.episodes[
                 task.episodes.first_steps < task.episodes.n_steps * part / missed
             ]
-            self._methods[contender.method].learn(
-                Task(episodes, task.discount, task.rng, task.reward_input)
-            )
+            self._methods[contender.method].learn(replace(task, episodes=episodes))
 
     def _checked(self, method: Method, task: Task) -> Policy:
         policy = method.learn(task)

@@ -11,9 +11,11 @@ import numpy as np
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
 
 from psr_agents.policy import Policy
+from psr_agents.training.exploring import Explorer, Way
+from psr_agents.training.wandering import Wandering
 from psr_gym.data.collect.actors import Actor, RandomActor
 from psr_gym.data.collect.loop import play
-from psr_gym.data.collect.players import Player, player_of
+from psr_gym.data.collect.players import player_of
 from psr_gym.data.collect.recorder import Recorder
 from psr_gym.data.episodes import Episodes
 from psr_gym.data.steps import Steps
@@ -50,22 +52,24 @@ class Practice:
         self,
         span: Span,
         rng: np.random.Generator,
-        policy: Policy | None = None,
-        rate: float = 1.0,
+        policy: Policy | Wandering | None = None,
+        way: Way | None = None,
         telling: int = 1,
-        longest: float = math.inf,
     ) -> None:
-        """Play a policy that acts at random at the given rate; with no policy, always.
+        """Explore in some way, around a policy if there is one. With neither, play at random.
 
         Args:
             telling: The steps that it takes to see an action's effects. Within the span, play goes
                 on until each copy has ended an episode or taken so many.
-            longest: Where to cut episodes.
         """
         player, (enough, limit) = self.player, span
-        actor: Actor = RandomActor(player, rng)
-        if policy is not None:
-            actor = _Explorer(policy.actor(player), actor, player, rate, rng)
+        actor: Actor = RandomActor(player, rng) if policy is None else policy.actor(player)
+        longest: Any = math.inf
+        if way is not None:
+            actor = Explorer(None if policy is None else actor, player, way, rng)
+            longest = (
+                actor.cuts if player.n_copies > 1 or way.restarts or way.routes else way.longest
+            )
 
         def is_done() -> bool:
             if self.steps + player.n_steps < enough:
@@ -137,23 +141,6 @@ class Practice:
             self.steps = before + played.n_steps
         if self._progress is not None:
             self._progress(self.steps)
-
-
-class _Explorer(Actor):
-    def __init__(
-        self, greedy: Actor, random: Actor, player: Player, rate: float, rng: np.random.Generator
-    ) -> None:
-        self._greedy, self._random, self._player = greedy, random, player
-        self._rate, self._rng = rate, rng
-        self.observe = greedy.observe  # type: ignore[method-assign]
-
-    def choose(self) -> np.ndarray:
-        draws, ages = self._rng.random(self._player.n_copies), self._player.ages
-        # An episode passes its start only once, so a choice there needs the higher rate.
-        is_random = draws < np.maximum(self._rate, 1 / np.add(ages, 2))
-        if not is_random.any():
-            return self._greedy.choose()
-        return np.where(is_random, self._random.choose(), self._greedy.choose())
 
 
 class _Team(Actor):

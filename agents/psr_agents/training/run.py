@@ -14,6 +14,7 @@ from psr_agents.training.practice import Practice, Span
 from psr_agents.training.schedule import Schedule
 from psr_agents.training.settings import Settings
 from psr_agents.training.state import CurvePoint, State
+from psr_agents.training.wandering import Wandering
 from psr_gym.data.episodes import Episodes
 
 _KEPT_ENDINGS = 1_000  # The latest are enough for a median, and show the current policies.
@@ -35,9 +36,13 @@ class Run:
         self.practice, self.state, self.budget, self.settings = practice, state, budget, settings
         self._new_learning = lambda: Learning(deepcopy(methods), state, reward_input, settings)
         self.learning, player = self._new_learning(), practice.player
-        self.contest = Contest(state, [method.name for method in methods], settings)
+        self.contest = Contest(state, methods, settings)
+        self._myopic = {method.name for method in methods if not method.looks_ahead}
+        self.wandering: Wandering | None = None
         limit = step_limit(player.env)
         self.schedule = Schedule(budget, discount, limit, player.n_copies, settings, state)
+        if state.learned:
+            self.contest.line_up(practice.batches[0], discount)
 
     @property
     def has_learned(self) -> bool:
@@ -84,7 +89,8 @@ class Run:
             learned = self.learning.learn(episodes, discounts, self.rng(len(tried)))
             for each, policy in learned.items():
                 policy.masks_by_component = practice.player.masks_by_component
-                fresh[each] = self.contest.enter(each, policy, discounts[each], practice.steps)
+                planned = None if each.method in self._myopic else discounts[each]
+                fresh[each] = self.contest.enter(each, policy, planned, practice.steps)
 
     def compare(self, numbers: list[int], span: Span) -> list[Scores]:
         """The policies' scores on common seeds, unless they were cut short or no longer hold."""

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from psr_agents.rewards import waits
+from psr_agents.rewards import usual_wait
 from psr_agents.training.evidence import NEAR
 from psr_agents.training.objective import Objective
 from psr_agents.training.settings import Settings
@@ -49,20 +49,21 @@ class Schedule:
         if len(ends):  # Then any action may decide how an episode ends, and when.
             wanted = self.settings.far_factor * np.quantile(ends, _TYPICAL)
         else:
-            wanted = max(np.quantile(waits(episodes), _TYPICAL), near * _HORIZON_STEP)
+            wanted = max(usual_wait(episodes, _TYPICAL), near * _HORIZON_STEP)
         steps = math.ceil(math.log(wanted / near, _HORIZON_STEP))
         return max(near * _HORIZON_STEP**steps if steps > 0 else 0, self.state.far_horizon)
 
     def planning_discount(self, horizon: int) -> float:
         if self.discount is not None:
             return self.discount
-        return 1 - 1 / (self.settings.near_horizon, self.state.far_horizon)[horizon]
+        near, middle = self.settings.near_horizon, self.settings.middle_horizon
+        return 1 - 1 / (near, self.state.far_horizon, middle)[horizon]
 
     def short_episode(self, episodes: Episodes) -> int:
         """The steps after which an action's effects have mostly shown."""
         horizon = 1 / (1 - self.planning_discount(NEAR))
         if self.discount is None:
-            horizon = max(horizon, float(np.median(waits(episodes))))
+            horizon = max(horizon, usual_wait(episodes))
         return math.ceil(self.settings.short_horizons * horizon)
 
     def cost(self, n_policies: int) -> int:

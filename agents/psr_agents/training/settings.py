@@ -20,8 +20,13 @@ class Settings:
         finalists: The most policies in the last comparison. More would each get fewer episodes.
         random_rates: How often an exploring policy acts at random: in short episodes, which
             search around its route, and in whole ones, which must get far.
+        search_share: Of exploring, what goes to wandering, restarts and return trips at first.
+            It falls to nothing by the end, when play near the best policy teaches more.
+        search_steps: A larger budget searches no more than this one, unless its leader is stuck.
+        longest_hold: The most steps for which a random action is held.
         near_horizon: The planning horizon, in steps, at which values are quickest to learn.
-        far_factor: The other horizon is this many times an episode's length, so that a reward
+        middle_horizon: The one at which a network still learns values from step to step.
+        far_factor: The far horizon is this many times an episode's length, so that a reward
             at its end keeps most of its worth.
         short_horizons: A short exploring episode lasts this many horizons, or typical waits for
             a reward, after which little of the first action's value is left.
@@ -41,7 +46,11 @@ class Settings:
     evaluation_share: float = 0.4
     finalists: int = 4
     random_rates: tuple[float, float] = (0.3, 0.05)
+    search_share: float = 0.6
+    search_steps: int = 100_000
+    longest_hold: int = 256
     near_horizon: int = 20
+    middle_horizon: int = 100
     far_factor: int = 5
     short_horizons: int = 3
     endless_share: float = 0.02
@@ -55,7 +64,8 @@ class Settings:
             if field.type is int:
                 checks.whole_number(field.name, getattr(self, field.name))
             elif field.type is float:
-                checks.real_number(field.name, getattr(self, field.name), high=0.45)
+                high = 0.9 if field.name == "search_share" else 0.45
+                checks.real_number(field.name, getattr(self, field.name), high=high)
         for rest in self.rests:
             checks.whole_number("rests", rest)
         for rate in self.random_rates:

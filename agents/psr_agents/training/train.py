@@ -4,6 +4,7 @@ import time
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import gymnasium as gym
@@ -11,11 +12,13 @@ import numpy as np
 from gymnasium.vector import VectorEnv
 
 from psr_agents.agent import Agent
+from psr_agents.forecaster import Forecaster
 from psr_agents.policy import Policy
 from psr_agents.training.loop import complete
 from psr_agents.training.methods.base import Method
 from psr_agents.training.methods.planning import Planning
 from psr_agents.training.methods.q_learning import QLearning
+from psr_agents.training.methods.scoring import Scoring
 from psr_agents.training.objective import Objective, Value
 from psr_agents.training.practice import Practice
 from psr_agents.training.run import Run
@@ -92,6 +95,12 @@ class Training:
     def agent(self) -> Agent:
         return self.policy.agent
 
+    @cached_property
+    def forecaster(self) -> Forecaster:
+        """Predicts each action's reward and next observation from the policy's features. It is
+        fitted to `episodes` when first asked for."""
+        return Forecaster(random_state=0).fit(self.model, self.episodes)
+
     def wrap(self, env: Any) -> Any:
         """A single or a vector environment with the observations that `agent` needs."""
         wrapper = VectorPredictiveState if isinstance(env, VectorEnv) else PredictiveState
@@ -124,7 +133,7 @@ def train(
         discount: Maximise the return discounted by this. By default, maximise an episode's
             return, or the reward per step if episodes never end.
         progress: Called now and then with the number of steps taken.
-        methods: By default `[Planning(), QLearning()]`.
+        methods: By default `[Planning(), QLearning(), Scoring()]`.
         episodes: Data to start from: a log, or an earlier run. They cost none of the budget.
         checkpoint: A folder that is brought up to date after each round. The same call resumes
             from it, and one with more `steps` continues a finished run.
@@ -133,7 +142,7 @@ def train(
         reward_input: Whether the policy may read its rewards, which it then needs when deployed.
     """
     began, settings = time.monotonic(), settings or Settings()
-    methods = _checked_methods([Planning(), QLearning()] if methods is None else methods)
+    methods = _checked_methods([Planning(), QLearning(), Scoring()] if methods is None else methods)
     practice = Practice(env, progress)
     checks.whole_number("steps", steps, MIN_STEPS * practice.player.n_copies, MAX_STEPS)
     if discount is not None:  # Discounting by 1 is not discounting.
@@ -166,7 +175,8 @@ def train(
     def after_round() -> bool:
         figures = state.round, state.steps, time.monotonic() - began, list(state.curve)
         told = Round(*figures, run.schedule.objective.scale, save())
-        return callback is None or callback(told) is not False
+        answer = None if callback is None else callback(told)
+        return not isinstance(answer, bool | np.bool_) or bool(answer)
 
     try:
         save()  # A folder that cannot be written shows now, and not after the first round.

@@ -121,3 +121,88 @@ class Maintenance(gym.Env):
         means = 2 + 3 * self.wear + 0.8 * self.load, 60 + 10 * self.wear + 8 * self.load
         vibration, temperature = np.float32(self.np_random.normal(means, (0.9, 4)))[:, None]
         return {"load": self.load, "vibration": vibration, "temperature": temperature}
+
+
+class TMaze(gym.Env):
+    """Bakker's: a sign, a corridor, and a junction where the signed side pays 4. The other side
+    and each bump into a wall cost 0.1. The actions are north, east, south and west."""
+
+    observation_space = action_space = Discrete(4)
+
+    def __init__(self, length):
+        self.length = length
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.side, self.place, self.time = int(self.np_random.integers(2)), 0, 0
+        return self.side, {}
+
+    def step(self, action):
+        self.time += 1
+        ended = self.place == self.length and action in (0, 2)
+        place = min(max(self.place + (0, 1, 0, -1)[action], 0), self.length)
+        reward = 4.0 if ended and action == 2 * self.side else -0.1 * (place == self.place)
+        self.place = place
+        seen = self.side if not place else 2 + (place == self.length)
+        return seen, reward, ended, self.time == 4 * self.length, {}
+
+
+class Errand(gym.Env):
+    """A line with two doors at its right end, of which one pays 1 and the other costs 1. Which is
+    which is told only at the left end. The actions are left, right, and the two doors."""
+
+    observation_space, action_space = Discrete(4), Discrete(4)
+
+    def __init__(self, distance=8):
+        self.distance = distance
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.side, self.place, self.time = int(self.np_random.integers(2)), 0, 0
+        return 2, {}
+
+    def step(self, action):
+        self.time += 1
+        ended = self.place == self.distance and action >= 2
+        self.place = min(max(self.place + (-1, 1, 0, 0)[action], -self.distance), self.distance)
+        seen = self.side if self.place == -self.distance else 2 + (self.place == self.distance)
+        reward = ended * (1.0 if action - 2 == self.side else -1.0)
+        return seen, reward, ended, self.time == 10 * self.distance, {}
+
+
+class Lock(gym.Env):
+    """Dialling a code opens a lock, which then pays 1 at every step. One wrong digit jams it for
+    the rest of a long episode. Nothing shows either."""
+
+    observation_space, action_space = Discrete(1), Discrete(4)
+
+    def __init__(self, code=(2, 0, 3), steps=300):
+        self.code, self.steps = code, steps
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.time, self.is_jammed = 0, False
+        return 0, {}
+
+    def step(self, action):
+        is_open = self.time >= len(self.code)
+        self.is_jammed |= not is_open and action != self.code[self.time]
+        self.time += 1
+        return 0, float(is_open and not self.is_jammed), False, self.time == self.steps, {}
+
+
+def with_noise(env, values=8):
+    """The environment with one more component, of pure noise."""
+    space = Dict(signal=env.observation_space, noise=Discrete(values))
+
+    def shown(seen):
+        return {"signal": seen, "noise": int(env.np_random.integers(values))}
+
+    return gym.wrappers.TransformObservation(env, shown, space)
+
+
+def only(name, components):
+    """A Gymnasium environment that shows only some components, such as those not velocities."""
+    env = gym.make(name)
+    space = Box(env.observation_space.low[components], env.observation_space.high[components])
+    return gym.wrappers.TransformObservation(env, lambda seen: seen[components], space)

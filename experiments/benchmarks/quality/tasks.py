@@ -7,14 +7,17 @@ import gymnasium as gym
 import numpy as np
 
 import psr_agents
+from benchmarks.quality import problems
 from benchmarks.yardsticks import command_line, markdown, timed
+from psr_agents.evaluation import DEFAULT_MAX_STEPS
 
 
 class Task(NamedTuple):
     make: object
     steps: int
     episodes: int
-    baselines: bool = True
+    baselines: bool = False
+    per_step: bool = False
 
 
 def popgym(name):
@@ -23,10 +26,16 @@ def popgym(name):
     return getattr(popgym.envs, name)()
 
 
+def minigrid(name):
+    return gym.make(f"minigrid:MiniGrid-{name}-v0")
+
+
 def cart_pole_positions():
-    env = gym.make("CartPole-v1")
-    low, high = env.observation_space.low[::2], env.observation_space.high[::2]
-    return gym.wrappers.TransformObservation(env, lambda seen: seen[::2], gym.spaces.Box(low, high))
+    return problems.only("CartPole-v1", [0, 2])
+
+
+def without_velocities(name, components):
+    return lambda: problems.only(name, components)
 
 
 def frozen_lake_optimum():
@@ -45,22 +54,36 @@ def frozen_lake_optimum():
 
 
 TASKS = {
-    "RepeatFirstEasy": Task(lambda: popgym("RepeatFirstEasy"), 20_000, 300),
-    "RepeatPreviousEasy": Task(lambda: popgym("RepeatPreviousEasy"), 20_000, 300),
-    "FrozenLake": Task(lambda: gym.make("FrozenLake-v1"), 50_000, 10_000),
-    "CliffWalking": Task(lambda: gym.make("CliffWalking-v1"), 50_000, 3),
-    "CartPole": Task(cart_pole_positions, 100_000, 100),
-    "PocMan": Task(lambda: gym.make("psr_gym:psr_gym/PocMan-v0"), 1_000_000, 1_000, False),
+    "RepeatFirstEasy": Task(lambda: popgym("RepeatFirstEasy"), 20_000, 300, True),
+    "RepeatPreviousEasy": Task(lambda: popgym("RepeatPreviousEasy"), 20_000, 300, True),
+    "FrozenLake": Task(lambda: gym.make("FrozenLake-v1"), 50_000, 10_000, True),
+    "CliffWalking": Task(lambda: gym.make("CliffWalking-v1"), 50_000, 3, True),
+    "CartPole": Task(cart_pole_positions, 50_000, 100, True),
+    "Pendulum": Task(without_velocities("Pendulum-v1", [0, 1]), 50_000, 200),
+    "MountainCar": Task(without_velocities("MountainCar-v0", [0]), 100_000, 100),
+    "MountainCarContinuous": Task(without_velocities("MountainCarContinuous-v0", [0]), 100_000, 50),
+    "LunarLander": Task(without_velocities("LunarLander-v3", [0, 1, 4, 6, 7]), 500_000, 100),
+    "LunarLanderContinuous": Task(
+        without_velocities("LunarLanderContinuous-v3", [0, 1, 4, 6, 7]), 500_000, 100
+    ),
+    "DoorKey-5x5": Task(lambda: minigrid("DoorKey-5x5"), 100_000, 100),
+    "MemoryS7": Task(lambda: minigrid("MemoryS7"), 100_000, 100),
+    "MemoryS11": Task(lambda: minigrid("MemoryS11"), 500_000, 100),
+    "TMaze50": Task(lambda: problems.TMaze(50), 20_000, 50),
+    "TMaze200": Task(lambda: problems.TMaze(200), 200_000, 50),
+    "Errand": Task(problems.Errand, 50_000, 100),
+    "Maintenance": Task(problems.Maintenance, 50_000, 10, per_step=True),
+    "PocMan": Task(lambda: gym.make("psr_gym:psr_gym/PocMan-v0"), 1_000_000, 1_000),
 }
 
 
 def measure(name, seed, baselines):
     task = TASKS[name]
-    env = task.make()
+    env, unit = task.make(), DEFAULT_MAX_STEPS if task.per_step else 1
 
     def earned(training):
         result = psr_agents.evaluate(env, training.policy, task.episodes, seed=1)
-        return f"{result.mean:.3f} ± {result.margin:.3f}"
+        return f"{result.mean / unit:.3f} ± {result.margin / unit:.3f}"
 
     result, seconds = timed(psr_agents.train, env, task.steps, seed=seed)
     gigabytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
@@ -68,7 +91,7 @@ def measure(name, seed, baselines):
     if baselines and task.baselines:
         methods = ([psr_agents.QLearning(frames)] for frames in (0, 4))
         others = [earned(psr_agents.train(env, task.steps, seed, methods=own)) for own in methods]
-    random = psr_agents.evaluate(env, None, task.episodes, seed=1).mean
+    random = psr_agents.evaluate(env, None, min(task.episodes, 300), seed=1).mean / unit
     return (
         name,
         seed,

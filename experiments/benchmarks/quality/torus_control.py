@@ -92,13 +92,14 @@ if __name__ == "__main__":
     parser = command_line(__doc__, quick="three layouts, and no peer")
     parser.add_argument("parts", nargs="*", default=["fixed", "slipping", "noisy"])
     parser.add_argument("--first-layout", type=int, default=1_000)
+    parser.add_argument("--alone", action="store_true", help="leave out RecurrentPPO")
     options = parser.parse_args()
     first, count = options.first_layout, 3 if options.quick else 10
     ours(
         gym.make("psr_gym/Torus-v0", max_episode_steps=50), 2_500, 0, 1
     )  # Loads the compiled kernels.
     if "fixed" in options.parts:
-        learners = [ours] if options.quick else [ours, recurrent_ppo]
+        learners = [ours] if options.quick or options.alone else [ours, recurrent_ppo]
         compare("Fixed start", layouts(first, count), 20_000, 5, learners)
     if "slipping" in options.parts:
         envs = layouts(first, min(count, 5), size=10, uniform_start=True, slip=0.1)

@@ -39,16 +39,21 @@ def measure(name, seed, test_steps):
 
         def __init__(self, method):
             self.method, self.explorer = method, method.explorer
+            self.precedence, self.looks_ahead = method.precedence, method.looks_ahead
 
         name = property(lambda self: self.method.name)
 
         def learn(self, task):
             policy = self.method.learn(task)
-            policies[task.episodes.n_steps, self.name, task.discount] = policy
+            policies[
+                task.episodes.n_steps, self.name, task.discount if self.looks_ahead else None
+            ] = policy
             return policy
 
     with warnings.catch_warnings(action="ignore", category=psr_agents.TrainingWarning):
-        methods = [Kept(psr_agents.Planning()), Kept(psr_agents.QLearning())]
+        methods = [
+            *map(Kept, (psr_agents.Planning(), psr_agents.QLearning(), psr_agents.Scoring()))
+        ]
         result = psr_agents.train(env, STEPS, seed, methods=methods)
     objective = result.objective
 

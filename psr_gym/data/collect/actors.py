@@ -18,7 +18,7 @@ class Actor:
         """Take note of resets and steps."""
 
     def choose(self) -> Any:
-        """The index of an action for each copy."""
+        """For each copy, the index of an action, or a continuous action as a row."""
         raise NotImplementedError
 
 
@@ -29,6 +29,14 @@ class RandomActor(Actor):
         self._player, self._rng, self._uniforms = player, rng, list[np.ndarray]()
 
     def choose(self) -> np.ndarray:
+        acted = self._player.acted
+        if not acted.n_amounts:
+            return self.draw_indices()
+        low, high = acted.leaves[0].ends
+        drawn = self._rng.uniform(low, high, (self._player.n_copies, acted.width))
+        return drawn.astype(acted.dtype).astype(float)
+
+    def draw_indices(self) -> np.ndarray:
         if not self._uniforms:  # Drawing one step's at a time would cost as much as the step.
             self._uniforms = list(self._rng.random((64, self._player.n_copies))[::-1])
         return draw_allowed(self._uniforms.pop(), self._player.masks)
@@ -49,8 +57,9 @@ class CallingActor(Actor):
             shared = {id(each): each for each in fields if isinstance(each, np.random.Generator)}
             self._policies = [deepcopy(policy, dict(shared)) for _ in self._policies]
 
-    def choose(self) -> list[int]:
-        player, actions = self._player, [0] * len(self._policies)
+    def choose(self) -> list:
+        player, acted = self._player, self._player.acted
+        actions: list = [acted.rows[0] if acted.n_amounts else 0] * len(self._policies)
         for copy, policy in enumerate(self._policies):
             if (shown := player.shown(copy)) is None:
                 continue
@@ -60,7 +69,7 @@ class CallingActor(Actor):
                 action = policy.act(shown[0], action_mask=shown[1].get(MASK_KEY))
             else:
                 action = policy(*shown)
-            actions[copy] = player.acted.index(action)
+            actions[copy] = acted.row(action)[0] if acted.n_amounts else acted.index(action)
         return actions
 
 

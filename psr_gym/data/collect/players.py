@@ -16,7 +16,7 @@ class Player(Reader):
     """Steps every copy of an environment, and begins a new episode where one is over.
 
     Attributes:
-        episode_steps: Where to cut an episode.
+        episode_steps: Where to cut an episode: one number, or an array with one for each copy.
         n_steps, n_episodes: The steps taken and the episodes over, in all copies since `reset`.
         steps_before: Those taken before that, so that an error can name its step.
         ended_lengths: The lengths of the episodes that the environment itself ended.
@@ -24,7 +24,7 @@ class Player(Reader):
         endings: For each copy, whether each of its past episodes ended without being cut.
     """
 
-    episode_steps: float = math.inf
+    episode_steps: Any = math.inf
     steps_before = 0
     ages: Any
 
@@ -37,6 +37,10 @@ class Player(Reader):
     def _at_this_step(self, error: ValueError) -> ValueError:
         return ValueError(f"at step {self.steps_before + self.n_steps + 1:,}: {error}")
 
+    def _rows_of(self, actions: Any) -> np.ndarray:
+        actions = np.asarray(actions)
+        return actions if actions.ndim == 2 else self.acted.rows[actions]
+
     def _reset(self, seed: Any) -> Sequence[Steps]:
         raise NotImplementedError
 
@@ -45,7 +49,7 @@ class Player(Reader):
         raise NotImplementedError
 
     def step(self, actions: Any) -> Sequence[Steps]:
-        """Take the action with the given index in each copy."""
+        """Take an action in each copy: by its index, or a continuous one as a row."""
         raise NotImplementedError
 
     def shown(self, copy: int) -> tuple[Any, dict] | None:
@@ -63,8 +67,12 @@ class SinglePlayer(Player, SingleReader):
         return self._reset(None) if self._is_over else ()
 
     def step(self, actions: Any) -> Sequence[Steps]:
-        action = int(actions[0])
-        self._observation, reward, ended, cut, info = self.env.step(self.acted.value(action))
+        if self.acted.n_amounts:
+            value = np.asarray(self.acted.value_of(self._rows_of(actions)[0]))
+            action = self.before_step(value)
+        else:
+            value = self.acted.value(action := int(actions[0]))
+        self._observation, reward, ended, cut, info = self.env.step(value)
         try:
             steps = self.after_step(action, self._observation, reward, ended, cut, info)
         except ValueError as error:
@@ -97,8 +105,9 @@ class VectorPlayer(Player, VectorReader):
         return (self.after_reset(observations, info, due),)
 
     def step(self, actions: Any) -> Sequence[Steps]:
-        actions = np.asarray(actions, np.int32)
-        result = self.env.step(self.acted.value_of(self.acted.rows[actions]))
+        rows = self._rows_of(actions)
+        actions = self.before_step(rows) if self.acted.n_amounts else np.asarray(actions, np.int32)
+        result = self.env.step(self.acted.value_of(rows))
         try:
             steps, resets = self.after_step(actions, *result)
         except ValueError as error:

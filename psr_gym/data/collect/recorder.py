@@ -20,7 +20,7 @@ class Recorder:
 
     def __init__(self, reader: Reader, observations: bool = True) -> None:
         self._reader, self._observations = reader, observations
-        sizes = reader.seen.width, reader.acted.n
+        sizes = reader.seen.width, reader.acted.n, reader.acted.n_amounts
         self._fresh_type = record_type(*sizes)
         narrow = record_type(*sizes, float if reader.gaps else reader.seen.dtype)
         dropped = () if observations else ("rows", "masks")
@@ -56,7 +56,8 @@ class Recorder:
             missing = np.isnan(rows).any(axis=1)
             rows[missing] = reader.seen.starts
         masks = entries["masks"][positions] if reader.masked else None
-        return Episodes(reader.seen, reader.acted, rows, *taken, masks, missing)
+        amounts = entries["amounts"][steps] if reader.acted.n_amounts else None
+        return Episodes(reader.seen, reader.acted, rows, *taken, masks, missing, amounts=amounts)
 
     def episode_starts(self) -> tuple[np.ndarray, np.ndarray]:
         """For each of the `episodes`, how many entries came before it, and its copy."""

@@ -282,6 +282,8 @@ class _Reader:
 
     def actions(self) -> tuple[np.ndarray, ActionLayout]:
         """The number of each row's action, and their layout."""
+        if self.acted is not None and self.acted.n_amounts:
+            raise ValueError("a log's actions are discrete; use Episodes.from_arrays for others")
         columns, names = self.columns("action"), _names(self.found["action"], self.acted)
         if not columns:
             if self.acted is not None and self.acted.n > 1:

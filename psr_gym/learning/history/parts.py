@@ -16,6 +16,7 @@ from psr_gym.learning.latent.likelihood import LikelihoodLearner
 MAX_PARTS = 3  # Each costs a fit, and a filter at every step.
 MAX_PART_SYMBOLS = 128  # With more, `LikelihoodLearner` gives each symbol states of its own.
 _MAX_TRANSITIONS = 1 << 20  # Actions times states squared, which bounds the work of a step.
+_LESSER_EFFORT = 0.2  # For all parts but the most predictable, since they hold more chance.
 _MAX_STEPS = 50_000  # Bounds the time of sorting pasts.
 _MAX_COLUMNS = 32  # Bounds the time of comparing each pair.
 _MAX_VALUES = 256  # A column with more is more like a measurement than a label.
@@ -45,7 +46,7 @@ class PartsLearner(BaseEstimator):
 
     def fit(self, episodes: Episodes, y: Any = None) -> Self:
         earlier = getattr(self, "learners_", {}) if self.warm_start else {}
-        parts, self.learners_ = find_parts(episodes), {}
+        parts, self.learners_ = find_parts(episodes), dict[Signals, LikelihoodLearner]()
         most = math.isqrt(_MAX_TRANSITIONS // episodes.action_layout.n)
         for signals in parts:
             signals = replace(signals, reward=signals.reward and self.rewards)
@@ -53,7 +54,9 @@ class PartsLearner(BaseEstimator):
                 n_states=most, warm_start=True, signals=signals, random_state=self.random_state
             )
             data = episodes if signals.termination else _without_endings(episodes)
-            self.learners_[signals] = earlier.get(signals, fresh).fit(data)
+            effort = _LESSER_EFFORT if self.learners_ else 1.0
+            learner = earlier.get(signals, fresh).set_params(effort=effort)
+            self.learners_[signals] = learner.fit(data)
         self.models_ = [learner.model_ for learner in self.learners_.values()]
         return self
 

@@ -196,7 +196,9 @@ class LatentCounts:
         outcomes = self.codec.outcomes.rows.copy()
         outcomes[:, REWARD_FIELD] = 0
         emissions = np.zeros((len(self.emissions), codec.n_outcomes, self.n_states), np.float32)
-        np.add.at(emissions, (slice(None), codec.outcomes.index(outcomes)), self.emissions)
+        np.add.at(
+            emissions.swapaxes(0, 1), codec.outcomes.index(outcomes), self.emissions.swapaxes(0, 1)
+        )
         return replace(self, codec=codec, emissions=emissions)
 
     def with_prior(self, prior: Prior) -> Self:

@@ -38,7 +38,7 @@ def all_values(tracker, agent, data):
 
 def test_the_gradient_matches_finite_differences():
     rng = np.random.default_rng(0)
-    descent = Descent([3, 5, 4], 2, rng)
+    descent = Descent([3, 5, 4], np.float32([[1, 0, 1], [0, 1, 1]]), rng)
     descent.assign([tuple(rng.normal(size=a.shape) for a in layer) for layer in descent.live])
     inputs, targets = rng.normal(size=(9, 3)), rng.normal(size=9)
     actions = rng.integers(2, size=9)

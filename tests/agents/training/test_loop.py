@@ -91,11 +91,6 @@ def test_ctrl_c_before_any_result_is_passed_on():
         psr_agents.train(Counted(RepeatFirst(), interrupt_at=5), 6_000)
 
 
-def test_continuous_actions_are_refused_by_name():
-    with pytest.raises(ValueError, match="DiscretizeAction"):
-        psr_agents.train(gym.make("Pendulum-v1"), 1_000)
-
-
 class Noise(gym.Env):
     """Forty random bits, of which the first says what pays."""
 

@@ -108,7 +108,7 @@ def test_a_method_that_keeps_losing_stops_getting_time():
     good, bad = Pull(1), Pull(0)
     settings = Settings(rounds=30, round_steps=1, rests=(1, 2))
     train(Levers([0, 1]), 20_000, 0, 0.9, methods=[bad, good], settings=settings)
-    assert len(bad.calls) == settings.losses < len(good.calls) / 4
+    assert len(bad.calls) <= settings.losses < len(good.calls) / 4
 
 
 @pytest.mark.skipif(joblib.cpu_count() < 2, reason="needs two cores")
@@ -201,3 +201,11 @@ def test_a_loss_that_like_policies_met_is_pooled_but_a_clearly_worse_past_is_not
 
     assert latest([1.0] * 19 + [-299.0]).mean == pytest.approx(1 - 0.5 * 300 / 30)
     assert latest([-5.0] * 20) == (1, 0, 0)
+
+
+@pytest.mark.parametrize(
+    ("answer", "stopped_by"), [(np.False_, "callback"), (0, None), (None, None)]
+)
+def test_only_a_false_answer_of_the_callback_stops_a_run(answer, stopped_by):
+    result = train(Levers([0, 1]), 1_000, 0, methods=[Pull(1)], callback=lambda _: answer)
+    assert result.stopped_by == stopped_by

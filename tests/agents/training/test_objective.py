@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 import psr_gym
 from benchmarks.quality.problems import Corridor, FirstChoice, Maintenance, late_bill, patience
 from psr_agents import TrainingWarning, Value, evaluate, train
-from psr_agents.rewards import conditioner, waits
+from psr_agents.rewards import conditioner, usual_wait
 from psr_agents.training.objective import Objective
 
 pytestmark = pytest.mark.filterwarnings("ignore::psr_agents.TrainingWarning")
@@ -124,7 +124,7 @@ def test_scores_and_waits_equal_brute_force(stories):
         [b - a for b in range(10) for a in range(b) if len({*s[a:b]}) == 1 and b <= len(s)]
         for s in stories
     ]
-    assert waits(episodes).tolist() == [*map(max, runs)]
+    assert [usual_wait(episodes[[at]]) for at in range(len(runs))] == [*map(max, runs)]
 
 
 def test_rewards_keep_their_size_where_the_best_policy_may_depend_on_it():

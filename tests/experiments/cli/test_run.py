@@ -259,7 +259,6 @@ def test_an_endless_environment_costs_in_proportion_to_the_budget(folder, monkey
         ("run no_such_module:Thing-v0", "no_such_module"),
         ("run absent.POMDP", "absent.POMDP"),
         ("run tiger.pomdpx", "POMDPX (XML) is not supported"),
-        ("run Pendulum-v1", "DiscretizeAction"),
         ("run psr_gym/Torus-v0 sides=3", "sides"),
         ("run psr_gym/Torus-v0 size=-3", "size"),
         ("run psr_gym/Torus-v0 size", "KEY=VALUE"),

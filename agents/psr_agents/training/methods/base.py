@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from psr_agents.policy import Policy
+from psr_agents.training.evidence import FAR, NEAR
 from psr_gym.data.episodes import Episodes
 
 
@@ -14,15 +15,17 @@ class Task:
 
     Attributes:
         episodes: All so far. Those of the method's earlier rounds come first, unchanged.
-        discount: What to plan with. A round may ask for two, with the very same `episodes`.
+        discount: What to plan with. A round may ask for several, with the very same `episodes`.
         rng: The source of all the method's chance, so that a seed repeats a run.
         reward_input: Whether the policy may read the rewards that it gets.
+        endless: Whether episodes never end, so that a policy must outlast those so far.
     """
 
     episodes: Episodes
     discount: float
     rng: np.random.Generator
     reward_input: bool = True
+    endless: bool = False
 
 
 class Method:
@@ -30,12 +33,21 @@ class Method:
 
     The loop works on a deep copy, which may keep what it has learned from round to round. It
     raises `psr_gym.LimitError` if the problem is too large for it, and is then left out.
+
+    Attributes:
+        looks_ahead: Whether it plans with the task's discount.
     """
+
+    looks_ahead = True
 
     @property
     def name(self) -> str:
         """What the curve and the result call it."""
         return type(self).__name__
+
+    def precedence(self, episodes: Episodes) -> dict[int, int]:
+        """The horizons to try it at, given the first episodes. Lower numbers are tried sooner."""
+        return {NEAR: 0, FAR: 1} if self.looks_ahead else {NEAR: 1}
 
     def learn(self, task: Task) -> Policy:
         raise NotImplementedError

@@ -4,8 +4,12 @@ from dataclasses import dataclass, replace
 
 from psr_agents.point_based.agent import PointBased
 from psr_agents.policy import Policy
+from psr_agents.training.evidence import NEAR
 from psr_agents.training.methods.base import Method, Task
 from psr_gym.checks import LimitError
+from psr_gym.data.episodes import Episodes
+from psr_gym.data.rows import first_distinct
+from psr_gym.data.symbols.clusters import MAX_CLUSTERS
 from psr_gym.data.symbols.fitting import fit_encode
 from psr_gym.data.symbols.signals import Signals
 from psr_gym.learning.latent.likelihood import LikelihoodLearner, is_blocked
@@ -20,7 +24,7 @@ class Planning(Method):
     Attributes:
         effort: The learner's in one round. It is low because the search adds up over rounds.
         extra_states: The most latent states beyond one per observation. Planning time grows
-            with their square.
+            with their square. Measurements get a tenth, or their noise would become states.
         most_transitions: The largest table of actions and pairs of observations to plan on.
         recurrences: Where observations are many, each must occur this often on average, or the
             model would only repeat its data.
@@ -49,6 +53,10 @@ class Planning(Method):
         self._learner = LikelihoodLearner(effort=self.effort, warm_start=True)
         self._modelled: object = None
 
+    def precedence(self, episodes: Episodes) -> dict[int, int]:
+        # Clusters of measurements seldom make a good model, and a far plan on them is dear.
+        return super().precedence(episodes) if _is_discrete(episodes) else {NEAR: 3}
+
     def learn(self, task: Task) -> Policy:
         if task.episodes is not self._modelled:
             self._model, self._modelled = self._fit(task), task.episodes
@@ -65,7 +73,8 @@ class Planning(Method):
         seldom_recur = is_blocked(codec) and n_symbols * self.recurrences > episodes.n_steps
         if seldom_recur or codec.n_inputs * n_symbols**2 > self.most_transitions:
             raise LimitError(f"{n_symbols:,} distinct observations are too many to plan on")
-        self._learner.set_params(n_states=n_symbols + self.extra_states, random_state=task.rng)
+        extra = self.extra_states if _is_discrete(episodes) else self.extra_states // 10
+        self._learner.set_params(n_states=n_symbols + extra, random_state=task.rng)
         model = self._learner.fit_sequences(sequences, codec)
         if not task.reward_input:  # Rewards still shape the states, though the filter reads none.
             blind, sequences = fit_encode(episodes, Signals(reward=False))
@@ -80,3 +89,10 @@ class Planning(Method):
         n_iterations = max(int(self.planning_work / work), self.fewest_iterations)
         planner = PointBased(task.discount, n_points, optimism, task.rng, n_iterations)
         return Policy(self._model, planner.fit(self._model, task.episodes))
+
+
+def _is_discrete(episodes: Episodes) -> bool:
+    """Whether the continuous components, if any, take few enough values to be kept exactly."""
+    measured = episodes.observation_rows[:, episodes.observation_layout.sizes == 0]
+    most = min(MAX_CLUSTERS, episodes.n_steps // 4)
+    return not measured.size or len(first_distinct(measured, most + 1)) <= most

@@ -1,4 +1,4 @@
-"""The model-free method: a Q-network on a window and on models of parts, or on a fixed memory."""
+"""The model-free method: a Q-network on a learned memory, or on a fixed one."""
 
 from dataclasses import dataclass
 
@@ -7,10 +7,13 @@ import numpy as np
 from psr_agents.policy import Policy
 from psr_agents.q_network.agent import QNetwork
 from psr_agents.q_network.learner import QLearner
+from psr_agents.rewards import usual_wait
+from psr_agents.training.evidence import FAR, MIDDLE, NEAR
 from psr_agents.training.methods.base import Method, Task
 from psr_gym import checks
 from psr_gym.data.episodes import Episodes
 from psr_gym.learning.history.parts import PartsLearner
+from psr_gym.learning.history.selection import HistoryLearner
 from psr_gym.trackers.base import Tracker
 from psr_gym.trackers.side_by_side import SideBySide
 from psr_gym.trackers.visits import Visits
@@ -20,38 +23,47 @@ from psr_gym.workers import one_blas_thread
 
 @dataclass
 class QLearning(Method):
-    """Trains a Q-network on the latest steps, beside the state of a PSR of each predictable part
-    of the observation and which of its states the episode has visited.
+    """Trains a Q-network on the statistics that `HistoryLearner` selects, beside the state of a
+    PSR of each predictable part of the observation and which of its states the episode has visited.
 
     It needs no model of the whole observation, so it suits large and continuous ones.
 
     Attributes:
         frames: For a baseline that differs in memory alone: the network sees only this many of
             the latest steps, or with 0 only the observation.
-        window_steps: The longest window. Each step more is noise for the network to ignore.
-        window_features: The window is shortened to about this width, for the same reason.
-        visits_actions: With more actions, `Visits` would outweigh all other features.
+        history, parts: Whether the memory has each of these beside the latest step.
+        few_actions, most_actions: With more, the statistics of each action, and then its `Visits`,
+            would outweigh all other features, and are left out.
+        long_wait: If the reward stays the same for so many steps, the far horizon is tried too.
         refit_growth: The memory is learned again once the data have grown by this factor.
     """
 
     frames: int | None = None
-    window_steps: int = 8
-    window_features: int = 256
-    visits_actions: int = 32
+    history: bool = True
+    parts: bool = True
+    few_actions: int = 8
+    most_actions: int = 32
     refit_growth: float = 1.9
+    long_wait: int = 50
 
     def __post_init__(self) -> None:
         if self.frames is not None:
             checks.whole_number("frames", self.frames, low=0)
         self._parts = PartsLearner(warm_start=True)
+        self._history = HistoryLearner(warm_start=True)
         self._learners: dict[float, QLearner] = {}
         self._modelled_steps = 0
 
     @property
     def name(self) -> str:
         if self.frames is None:
-            return "Parts, window and Q-network"
+            return "Selected history and Q-network"
         return "Frame stack and Q-network" if self.frames else "Memoryless Q-network"
+
+    def precedence(self, episodes: Episodes) -> dict[int, int]:
+        # Where the reward changes at most steps, what an action earns mostly shows soon.
+        is_sparse = usual_wait(episodes) > self.long_wait
+        return {MIDDLE: 0, FAR: 0, NEAR: 2} if is_sparse else {NEAR: 0, MIDDLE: 2}
 
     def learn(self, task: Task) -> Policy:
         if task.episodes.n_steps >= self.refit_growth * self._modelled_steps:
@@ -61,7 +73,7 @@ class QLearning(Method):
                 learner.release()
         if task.discount not in self._learners:
             # The loop's far horizon can grow; a network for an outgrown one is not asked for again.
-            kept = sorted(self._learners.items())[:1]
+            kept = sorted(self._learners.items())[:2]
             self._learners = dict(kept) | {task.discount: QLearner(task.discount, task.rng)}
         return Policy(
             self._tracker, self._learners[task.discount].fit(self._tracker, task.episodes)
@@ -71,16 +83,19 @@ class QLearning(Method):
         episodes = task.episodes
         if self.frames is not None:
             return Window.of(episodes, max(self.frames, 1), actions=self.frames > 0)
-        shown = {"rewards": task.reward_input, "differences": True}
-        width = len(Window.of(episodes, **shown).feature_names)
-        length = min(max(self.window_features // width, 1), self.window_steps)
-        self._parts.set_params(
-            random_state=int(task.rng.integers(2**31)), rewards=task.reward_input
+        options = {"random_state": int(task.rng.integers(2**31)), "rewards": task.reward_input}
+        few_actions = episodes.action_layout.n <= self.most_actions
+        self._history.set_params(
+            endless=task.endless, per_action=episodes.action_layout.n <= self.few_actions, **options
         )
-        models = self._parts.fit(episodes).models_
-        few_actions = episodes.action_layout.n <= self.visits_actions
-        memories = [Visits(model) if few_actions else model for model in models]
-        return SideBySide([Window.of(episodes, length, **shown), *memories])
+        models = self._parts.set_params(**options).fit(episodes).models_ if self.parts else []
+        memories: list[Tracker] = [
+            self._history.fit(episodes, beside=models).tracker_
+            if self.history
+            else Window.of(episodes, rewards=task.reward_input)
+        ]
+        memories += [Visits(model) if few_actions else model for model in models]
+        return SideBySide(memories) if len(memories) > 1 else memories[0]
 
 
 class FeatureLearning:

@@ -1,0 +1,133 @@
+"""Choosing what to remember."""
+
+from collections import Counter
+from collections.abc import Sequence
+from copy import copy
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator
+
+from psr_gym import checks
+from psr_gym.data.episodes import Episodes
+from psr_gym.learning.history.grammar import FEW_VALUES, Grammar, sources
+from psr_gym.learning.history.greedy import select
+from psr_gym.learning.history.showing import as_departure, shown_as
+from psr_gym.learning.history.survey import (
+    Survey,
+    sample_of,
+)
+from psr_gym.model.psr import PSR
+from psr_gym.trackers.history.statistics import ACTION, CONSIDERED, ONE, Kind, Statistic
+from psr_gym.trackers.history.tracker import History, latest
+from psr_gym.workers import one_blas_thread
+
+_NARROW = 64  # Features of the latest step, up to which all are shown though none is asked for.
+
+
+@dataclass(eq=False, repr=False)
+class HistoryLearner(BaseEstimator):
+    """Keeps the running statistics that improve held-out predictions of rewards, values and
+    observations, beyond what the latest step predicts.
+
+    Each generation draws candidates from a grammar, along with variants of those kept so far, and
+    selects among them greedily. A last pass drops those that later ones made redundant.
+
+    Args:
+        most: The most statistics to keep, beside the latest step.
+        candidates: How many each generation draws.
+        generations: The most. The search ends sooner if one adds nothing.
+        sampled_steps: The most steps to select on, which bounds the time.
+        per_action: Whether a statistic may describe the action that is being considered.
+        rewards: Whether a statistic may read the rewards.
+        rewards_only: Select for the next reward alone. A wide observation is then shown only
+            as far as it helps.
+        endless: Keep only statistics that forget, since the memory must serve for longer than any
+            of the episodes.
+        warm_start: Try the statistics of the previous `fit` first.
+
+    Attributes:
+        tracker_: The `History`.
+        selected_: Its statistics of the past.
+    """
+
+    most: int = 32
+    candidates: int = 1_200
+    generations: int = 3
+    sampled_steps: int = 25_000
+    per_action: bool = True
+    rewards: bool = True
+    rewards_only: bool = False
+    endless: bool = False
+    warm_start: bool = False
+    random_state: Any = None
+
+    def fit(self, episodes: Episodes, y: Any = None, beside: Sequence[PSR] = ()) -> Self:
+        """Select on some episodes. What the models `beside` it predict needs no remembering."""
+        if not isinstance(episodes, Episodes) or not len(episodes):
+            raise ValueError(f"expected Episodes with at least one step, not {episodes!r:.60}")
+        for name in "most", "candidates", "generations", "sampled_steps":
+            checks.whole_number(name, getattr(self, name))
+        with one_blas_thread():
+            self.tracker_ = self._fit(episodes, beside, np.random.default_rng(self.random_state))
+        return self
+
+    def _fit(self, episodes: Episodes, beside: Sequence[PSR], rng: np.random.Generator) -> History:
+        layouts = episodes.observation_layout, episodes.action_layout
+        sample = sample_of(episodes, self.sampled_steps, rng)
+        survey = Survey(sample)
+        signals = sources(episodes, self.rewards and bool(episodes.rewarded.all()))
+        grammar = Grammar(sample, signals, survey.values([*signals]), self.per_action, rng)
+
+        def tracker(statistics: list[Statistic]) -> History:
+            pairs = zip(statistics, survey.values(statistics), strict=True)
+            return History(*layouts, [shown_as(*it, episodes) for it in pairs], survey.fences)
+
+        readings = [latest(it) for it in signals if it.kind == Kind.READING]
+        present = [latest(it) for it in signals if _is_shown(it, episodes)]
+        at_first, observed = tracker(present), tracker(readings)
+        if self.rewards_only and at_first.n_shared > _NARROW:
+            present = [it for it in present if it not in readings] or [latest(ONE)]
+            at_first = tracker(present)
+        residuals = survey.residuals(at_first, observed, beside, self.rewards_only, rng)
+        streams = [latest(it.statistic) for it in grammar.streams]
+        varying = [it for it in streams if it in present]
+        select(survey, residuals, varying, varying, self.most)
+
+        earlier = getattr(self, "selected_", []) if self.warm_start else []
+        searched, kept = copy(residuals), list[Statistic]()
+        for generation in range(-bool(earlier), self.generations - bool(earlier)):
+            pool = earlier
+            if generation >= 0:
+                pool = grammar.draw(self.candidates) + grammar.variants(kept, self.candidates // 2)
+            pool = [it for it in pool if it.forgets or not self.endless]
+            pool = list(dict.fromkeys(streams + kept + pool))
+            added = select(survey, searched, pool, present + kept, self.most // 2)
+            kept += added
+            if generation >= 0 and not added:
+                break
+        kept = select(survey, residuals, varying + kept, present, self.most)
+        # Those that stay keep their places, so that a network on them keeps its weights.
+        self.selected_ = [it for it in dict.fromkeys(earlier + kept) if it in kept]
+        chosen = [as_departure(it, survey) for it in self.selected_] + _around(kept, grammar)
+        return tracker(list(dict.fromkeys(present + chosen)))
+
+
+def _around(kept: list[Statistic], grammar: Grammar) -> list[Statistic]:
+    """What was most often worth knowing of an action's neighbours, for all of them. One by one,
+    the farther ones would fall short, since they matter only together with the nearer."""
+    contents = Counter(it._replace(at=None) for it in kept if it.at and it.at.offset)
+    return [
+        content._replace(at=at)
+        for content, _ in contents.most_common(1)
+        for at in (CONSIDERED, *grammar.neighbours())
+    ]
+
+
+def _is_shown(signal: Statistic, episodes: Episodes) -> bool:
+    """Whether it belongs to the latest step. Of many actions, their components stand for them."""
+    is_few = episodes.action_layout.n <= FEW_VALUES
+    if signal.kind == Kind.ACTION_PART:
+        return bool(episodes.action_layout.n_amounts) or not is_few
+    return is_few if signal == ACTION else signal.kind != Kind.SYMBOL

@@ -1,0 +1,1 @@
+"""A memory made of running statistics of the history."""
