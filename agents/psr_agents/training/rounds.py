@@ -16,6 +16,7 @@ from psr_gym.data.spaces import Layout
 from psr_gym.trackers.window import Window
 
 _SCORED_SHARE = 0.25  # Of the usual random play, which given data cannot replace: it is scored.
+_LUCK = 2  # Times the range of a few scores, which the best of very many can lie beyond them.
 _NEAR_SHARE, _FAR_SHARE = 0.002, 0.1  # Of the range of all scores.
 
 
@@ -73,7 +74,8 @@ def _compare(run: Run, fresh: dict[Contender, int], allowance: int) -> None:
 
 def _headroom(run: Run) -> tuple[float, float]:
     """How far the best episode of any learned policy, and the worst of the leader's latest, lie
-    below the best that was ever met, as shares of the range of scores. NaN if that is unknown."""
+    below the best that was ever met, as shares of the range of scores. NaN if that is unknown.
+    The first counts only past what the leader's own luck spans, since exploring has more tries."""
     objective, evidence, episodes = run.schedule.objective, run.state.evidence, run.episodes()
     learned = [it for it in evidence.evaluations if evidence.contenders[it.policy] != RANDOM]
     leading = [it.scores for it in learned if evidence.contenders[it.policy] == run.state.leader]
@@ -82,6 +84,7 @@ def _headroom(run: Run) -> tuple[float, float]:
     if objective.per_step or not leading or not np.ptp(scores):
         return math.nan, math.nan
     best, latest = max(max(it.scores) for it in learned), np.concatenate(leading[-2:])
+    best += _LUCK * np.ptp(latest)
     worst = latest.min() if len(latest) >= FEW_EPISODES else math.nan
     return (scores.max() - best) / np.ptp(scores), (scores.max() - worst) / np.ptp(scores)
 
