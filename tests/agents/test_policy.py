@@ -139,3 +139,8 @@ def test_an_agent_is_refused_another_model_of_the_same_width(tmp_path):
         Policy(other.tracker, agent)
     with pytest.raises(ValueError, match="observation space"):
         evaluate(Corridor(), own)
+
+
+def test_importing_the_agents_registers_the_environments():
+    program = "import gymnasium, psr_agents; gymnasium.make('psr_gym/Torus-v0')"
+    subprocess.run([sys.executable, "-c", program], check=True)
