@@ -21,6 +21,7 @@ from .learning.history.parts import PartsLearner as PartsLearner
 from .learning.history.parts import find_parts as find_parts
 from .learning.history.selection import HistoryLearner as HistoryLearner
 from .learning.latent.likelihood import LikelihoodLearner as LikelihoodLearner
+from .learning.linear.kalman import KalmanLearner as KalmanLearner
 from .learning.spectral.denoised import DenoisedLearner as DenoisedLearner
 from .learning.spectral.standard import SpectralLearner as SpectralLearner
 from .model.algebra import minimise as minimise
@@ -29,6 +30,7 @@ from .model.psr import PSR as PSR
 from .storage import load as load
 from .trackers.base import Tracker as Tracker
 from .trackers.history.tracker import History as History
+from .trackers.kalman import KalmanFilter as KalmanFilter
 from .trackers.side_by_side import SideBySide as SideBySide
 from .trackers.visits import Visits as Visits
 from .trackers.window import Window as Window

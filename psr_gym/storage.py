@@ -34,6 +34,7 @@ KINDS = {
     "window": "psr_gym.trackers.window:Window",
     "side by side": "psr_gym.trackers.side_by_side:SideBySide",
     "history": "psr_gym.trackers.history.tracker:History",
+    "Kalman filter": "psr_gym.trackers.kalman:KalmanFilter",
     "visits": "psr_gym.trackers.visits:Visits",
     "fitted Q": "psr_agents.fitted_q.agent:FittedQ",
     "trees": "psr_agents.fitted_q.trees:Trees",
@@ -62,6 +63,7 @@ _NEW_IN_VERSION_2 = {
     "masks_by_component",
     "amounts",
     "fences",
+    "sensors",
 }
 """Fields that are left out when None. A file without them is of version 1, for any release."""
 

@@ -32,9 +32,7 @@ class Forecaster:
 
     def fit(self, tracker: Tracker, episodes: Episodes) -> Self:
         """Learn from the steps of (unwrapped) episodes whose reward and outcome are known."""
-        episodes = episodes[
-            episodes.first_steps + episodes.lengths > episodes.n_steps - _MOST_STEPS
-        ]
+        episodes = episodes.latest(_MOST_STEPS)
         window, after = Window.of(episodes, actions=False), episodes.step_positions + 1
         known = episodes.rewarded & episodes.observed[after]
         checks.whole_number(
@@ -47,9 +45,8 @@ class Forecaster:
         outcomes = np.column_stack(targets)[known]
         self._unit = np.where(outcomes.std(axis=0) > 0, outcomes.std(axis=0), 1)
 
-        features, space = tracker.transform_taken(episodes)[known], tracker.feature_space
-        width = features.shape[1]
-        self._scales = input_scales(features, space.low[:width], space.high[:width])
+        features = tracker.transform_taken(episodes)[known]
+        self._scales = input_scales(features, tracker.feature_space)
         inputs = self._inputs(features, episodes.action_indices[known])
         passes = min(_SAMPLES // len(inputs), _MOST_PASSES)
         self._network = MLPRegressor(

@@ -279,6 +279,11 @@ class Episodes(Storable):
             copies = np.zeros_like(actions)
             yield run, Steps(copies, actions, rewards, terminated, rows, masks, amounts)
 
+    def all_steps(self) -> Steps:
+        """All positions at once, as the `Steps` of one copy."""
+        parts = zip(*(steps for _, steps in self.as_steps()), strict=True)
+        return Steps(*(np.concatenate(part) for part in parts if part[0] is not None))
+
     def returns(self, discount: float = 1.0) -> np.ndarray:
         """The return of each episode, with its first reward undiscounted."""
         times = np.arange(self.n_steps) - np.repeat(self.first_steps, self.lengths)
@@ -304,6 +309,10 @@ class Episodes(Storable):
         """At most the first `lengths[i]` steps of each episode i, without those left empty."""
         lengths = np.minimum(lengths, self.lengths)
         return self._select(np.flatnonzero(lengths), lengths[lengths != 0])
+
+    def latest(self, steps: int) -> Self:
+        """The episodes that hold the last so many steps."""
+        return self[self.first_steps + self.lengths > self.n_steps - steps]
 
     def where(self, steps: np.ndarray) -> Self:
         """The flagged steps. Each unbroken run of them within an episode becomes an episode."""
@@ -352,6 +361,11 @@ class Episodes(Storable):
 
     def to_record(self) -> Record:
         return {field.name: getattr(self, field.name) for field in fields(self)}
+
+
+def require_episodes(episodes: object) -> None:
+    if not isinstance(episodes, Episodes) or not len(episodes):
+        raise ValueError(f"expected Episodes with at least one step, not {episodes!r:.60}")
 
 
 def ranges(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:

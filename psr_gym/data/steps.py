@@ -9,6 +9,7 @@ RESET = -1
 """The action of an entry that begins an episode."""
 UNKNOWN_MASK = -1
 """Every flag of a mask that is not known. Like 1, it allows its action."""
+_NO_AMOUNTS = np.zeros((0, 0))
 
 
 class Steps(NamedTuple):
@@ -40,6 +41,11 @@ class Steps(NamedTuple):
         seen = np.array(rows, float, order="C"), np.array(masks, np.int8, order="C")
         amounts = np.zeros((count, n_amounts)) if n_amounts else None
         return cls(copies, actions, np.zeros(count), np.zeros(count, bool), *seen, amounts)
+
+    @property
+    def amounts_or_empty(self) -> np.ndarray:
+        """For kernels, which would be compiled again for None."""
+        return _NO_AMOUNTS if self.amounts is None else self.amounts
 
     def where(self, chosen: np.ndarray) -> Self:
         """The entries that are flagged."""

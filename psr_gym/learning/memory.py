@@ -2,8 +2,8 @@
 
 from psr_gym.data.episodes import Episodes
 from psr_gym.learning.auto import learn
-from psr_gym.learning.history.grammar import FEW_VALUES
 from psr_gym.learning.history.selection import HistoryLearner
+from psr_gym.learning.samples import FEW_VALUES
 from psr_gym.model.psr import PSR
 from psr_gym.model.with_history import PSRWithHistory
 

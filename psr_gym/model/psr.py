@@ -28,6 +28,8 @@ from psr_gym.trackers.base import Tracker, listed
 from psr_gym.trackers.side_by_side import SideBySide
 from psr_gym.trackers.window import Window
 
+_FEW = 384  # Observations, up to which their predictions are cheap enough to regress on.
+
 Test = Sequence[tuple[Any, Any]]
 """Pairs of an action and the observation that follows it."""
 
@@ -171,6 +173,10 @@ class PSR(Parameters, Tracker):
         titles += ["the reward"] * bool(len(self.codec.reward_edges))
         kind = "a belief over {} latent states" if self.is_belief else "{} predictive dimensions"
         return [f"{kind.format(self.rank)} that predict {listed(titles)}"]
+
+    def regressors(self, episodes: Episodes) -> list[np.ndarray]:
+        known = [self.transform_taken(episodes), self.predict_rewards(episodes)[:, None]]
+        return [*known, self.predict_proba(episodes)] if len(self.columns) <= _FEW else known
 
     def _identity(self) -> list[int]:
         return [zlib.crc32(array.data) for array in (*self.operators, self.opening_states)]

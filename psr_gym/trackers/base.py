@@ -91,6 +91,10 @@ class Tracker(Storable):
         """The features before each step, without those that describe other actions than its own."""
         return self.transform(episodes)[episodes.step_positions]
 
+    def regressors(self, episodes: Episodes) -> list[np.ndarray]:
+        """Tables with a row for each step, of all that the memory knows as the step is taken."""
+        return [self.transform_taken(episodes)]
+
     def track(self, episodes: Episodes) -> Episodes:
         """The episodes as they would have looked through a wrapper with this tracker."""
         episodes = self._aligned(episodes)

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from psr_gym import checks
+from psr_gym.data.episodes import Episodes
 from psr_gym.data.steps import RESET, Steps
 from psr_gym.jit import kernel
 from psr_gym.storage import Record
@@ -71,6 +72,12 @@ class Visits(Tracker):
 
     def describe(self) -> list[str]:
         return [f"{self.model.describe()[0]}, and which of them this episode has visited"]
+
+    def regressors(self, episodes: Episodes) -> list[np.ndarray]:
+        return [
+            *self.model.regressors(episodes),
+            self.transform_taken(episodes)[:, self.model.rank :],
+        ]
 
     def _identity(self) -> tuple[str, int]:
         return "visits", self.model.fingerprint

@@ -25,7 +25,6 @@ _MOST_FLAGS = 1_024  # For one component. More values than that are a count or a
 _EXACT = 2**24  # float32 holds the whole numbers up to here.
 
 _FLAG, _NUMBER, _CHANGE, _ACTION, _AMOUNT, _REWARD, _RECORDED = range(7)
-_NO_AMOUNTS = np.zeros((1, 1))
 _COLUMN = np.dtype([("kind", int), ("source", int), ("value", float), ("ends", float, 2)])
 """A feature of one step. A flag tests its source for `value`; a number counts from `value`."""
 
@@ -145,6 +144,12 @@ class Window(Tracker):
         ages = ["", ", 1 step ago", *(f", {age} steps ago" for age in range(2, self.length))]
         return [name + age for age in ages[: self.length] for name in names]
 
+    @property
+    def numbers(self) -> dict[int, int]:
+        """The features of the latest step that show a component as a number, each with that."""
+        kinds, sources = self._tables[:2]
+        return {at: int(sources[at]) for at in np.flatnonzero(kinds == _NUMBER).tolist()}
+
     def _bounds(self) -> tuple[np.ndarray, np.ndarray]:
         """Those that the space states. A reading outside them is still shown as it is."""
         kinds, sources, _, ends = self._tables
@@ -161,8 +166,7 @@ class Window(Tracker):
         rows = steps.rows
         if self.clipped:
             rows = np.where(np.isnan(rows), self.observation_layout.starts, rows)
-        amounts = _NO_AMOUNTS if steps.amounts is None else steps.amounts
-        return _slide(*self._tables, memory, *steps[:3], rows, amounts)
+        return _slide(*self._tables, memory, *steps[:3], rows, steps.amounts_or_empty)
 
     @property
     def needs_rewards(self) -> bool:

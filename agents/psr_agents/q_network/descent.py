@@ -4,6 +4,7 @@ from itertools import pairwise
 from typing import Any
 
 import numpy as np
+from gymnasium.spaces import Box
 
 from psr_agents.q_network.agent import Layer, activations
 from psr_gym.jit import kernel
@@ -87,12 +88,11 @@ class Descent:
         _adam(self._rows, np.float32(rate), np.float32(decay), np.float32(averaging))
 
 
-def input_scales(
-    features: np.ndarray, low: np.ndarray, high: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """The centre and the spread of features with these bounds. Flags and probabilities stay as
+def input_scales(features: np.ndarray, space: Box) -> tuple[np.ndarray, np.ndarray]:
+    """The centre and the spread of the space's first features. Flags and probabilities stay as
     they are: scaling up the rare ones would amplify noise."""
-    low, high = np.minimum(low, features.min(0)), np.maximum(high, features.max(0))
+    low = np.minimum(space.low[: features.shape[1]], features.min(0))
+    high = np.maximum(space.high[: len(low)], features.max(0))
     centre, spread = np.zeros(len(low), np.float32), np.ones(len(low), np.float32)
     free = np.flatnonzero((low != 0) | (high != 1))
     values = features[:, free].astype(float)

@@ -171,9 +171,8 @@ class QLearner:
         returns = lambda_returns(self._paid(episodes[numbers]), nothing, self.discount, 1.0)
         # A policy that seldom fails has nearly constant returns, but failing matters no less.
         self._deviation = max(self._deviation, float(returns.std()))
-        space = tracker.feature_space
         scales = _Scales(
-            *input_scales(features, space.low, space.high),
+            *input_scales(features, tracker.feature_space),
             float(returns.mean()),
             self._deviation or 1.0,
         )

@@ -87,14 +87,11 @@ class ScorerLearner:
         """Train on, and return a new agent."""
         tracker, n_new = self.tracker, episodes.n_steps - self._seen_steps
         conditioned = conditioner(episodes)
-        latest = episodes[episodes.first_steps + episodes.lengths > episodes.n_steps - _MOST_STEPS]
+        latest = episodes.latest(_MOST_STEPS)
         features, rewards = tracker.transform_taken(latest), conditioned(latest.rewards)
         n_samples = _PASSES * (latest.n_steps + min(n_new, latest.n_steps))
         if not self._seen_steps:
-            space = tracker.feature_space
-            self._scales = input_scales(
-                features, *(end[: features.shape[1]] for end in (space.low, space.high))
-            )
+            self._scales = input_scales(features, tracker.feature_space)
             self._level, self._unit = float(rewards.mean()), float(rewards.std()) or 1.0
             n_samples = max(n_samples, min(_MIN_SAMPLES, _MAX_PASSES * latest.n_steps))
         self._seen_steps = episodes.n_steps

@@ -61,12 +61,17 @@ class Contest:
         ]
 
     def explorers(self, learned: list[Contender]) -> list[Contender]:
-        """The leader, and a contender of each other method that has just kept up with it. Such a
-        method may lack only the data that its own play would bring."""
+        """The leader, and those that have just kept up with it: one of each other method, and one
+        of its own that looks further. They may lack only the data that their own play brings."""
         leader = self.contenders[0]
         learned = sorted(learned, key=self._all.index, reverse=True)
-        rivals = {it.method: it for it in learned if not self._standing(it).losses}
-        return [leader, *(rival for name, rival in rivals.items() if name != leader.method)]
+        rivals = {
+            it.method: it
+            for it in learned
+            if not self._standing(it).losses
+            and (it.method != leader.method or _outlooks(it, leader))
+        }
+        return [leader, *rivals.values()]
 
     def enter(
         self, contender: Contender, policy: Policy, discount: float | None, steps: int
@@ -102,7 +107,9 @@ class Contest:
             is_worse |= bool(random and 2 * scores[rival].mean < scores[leader].mean + random.mean)
             standing.losses = standing.losses + 1 + is_worse if has_lost else 0
             standing.tries += 1
-            standing.next_round = state.round + self._settings.rests[self._is_behind(standing)]
+            is_behind = self._is_behind(standing)
+            is_promising = _outlooks(rival, leader) and not is_behind
+            standing.next_round = state.round + (is_promising or self._settings.rests[is_behind])
 
     def beats_random(self) -> bool:
         """Whether the best policy is two standard errors above random play, as far as is known."""
@@ -170,3 +177,8 @@ class Contest:
 
     def _standing(self, contender: Contender) -> Standing:
         return self._state.standings.setdefault(contender, Standing())
+
+
+def _outlooks(rival: Contender, leader: Contender) -> bool:
+    """Whether it is the leader's method at a horizon that is slower to learn, and so may yet win."""
+    return rival.method == leader.method and (leader.horizon, rival.horizon) == (NEAR, MIDDLE)

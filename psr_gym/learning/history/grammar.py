@@ -9,6 +9,7 @@ import numpy as np
 
 from psr_gym.data.episodes import Episodes
 from psr_gym.data.rows import number_rows
+from psr_gym.learning.samples import FEW_VALUES
 from psr_gym.trackers.history.statistics import (
     ACTION,
     CLOCK,
@@ -20,7 +21,6 @@ from psr_gym.trackers.history.statistics import (
     Statistic,
 )
 
-FEW_VALUES = 32  # A stream with no more is taken as labels, whatever its space says.
 _MOST_SLOTS = 512  # Of a memory per label. Each is cleared at every reset.
 _MOST_EVENTS = 8  # Of one stream: its commonest values.
 _LONGEST_LAG = 256  # Each lag is a candidate of its own.

@@ -8,7 +8,7 @@ import numpy as np
 from scipy.sparse.csgraph import connected_components
 from sklearn.base import BaseEstimator
 
-from psr_gym.data.episodes import Episodes
+from psr_gym.data.episodes import Episodes, require_episodes
 from psr_gym.data.rows import number_rows
 from psr_gym.data.symbols.signals import Signals
 from psr_gym.learning.latent.likelihood import LikelihoodLearner
@@ -71,8 +71,7 @@ def find_parts(episodes: Episodes) -> list[Signals]:
     no states on chance. Otherwise the whole group is. A part is left out if it is all of the
     observation, unless it is sure where the reward is not, or if it takes too many values.
     """
-    if not isinstance(episodes, Episodes) or not len(episodes):
-        raise ValueError(f"expected Episodes with at least one step, not {episodes!r:.60}")
+    require_episodes(episodes)
     table, reward = _Table(episodes), episodes.observation_layout.width
     alone = {column: table.surprises([column])[0] for column in table.values}
     informative = sorted(

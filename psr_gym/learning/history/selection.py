@@ -10,15 +10,13 @@ import numpy as np
 from sklearn.base import BaseEstimator
 
 from psr_gym import checks
-from psr_gym.data.episodes import Episodes
-from psr_gym.learning.history.grammar import FEW_VALUES, Grammar, sources
+from psr_gym.data.episodes import Episodes, require_episodes
+from psr_gym.learning.history.grammar import Grammar, sources
 from psr_gym.learning.history.greedy import select
 from psr_gym.learning.history.showing import as_departure, shown_as
-from psr_gym.learning.history.survey import (
-    Survey,
-    sample_of,
-)
-from psr_gym.model.psr import PSR
+from psr_gym.learning.history.survey import Survey
+from psr_gym.learning.samples import FEW_VALUES, is_noisy, sample_of
+from psr_gym.trackers.base import Tracker
 from psr_gym.trackers.history.statistics import ACTION, CONSIDERED, ONE, Kind, Statistic
 from psr_gym.trackers.history.tracker import History, latest
 from psr_gym.workers import one_blas_thread
@@ -63,17 +61,18 @@ class HistoryLearner(BaseEstimator):
     warm_start: bool = False
     random_state: Any = None
 
-    def fit(self, episodes: Episodes, y: Any = None, beside: Sequence[PSR] = ()) -> Self:
-        """Select on some episodes. What the models `beside` it predict needs no remembering."""
-        if not isinstance(episodes, Episodes) or not len(episodes):
-            raise ValueError(f"expected Episodes with at least one step, not {episodes!r:.60}")
+    def fit(self, episodes: Episodes, y: Any = None, beside: Sequence[Tracker] = ()) -> Self:
+        """Select on some episodes. What the trackers `beside` it know needs no remembering."""
+        require_episodes(episodes)
         for name in "most", "candidates", "generations", "sampled_steps":
             checks.whole_number(name, getattr(self, name))
         with one_blas_thread():
             self.tracker_ = self._fit(episodes, beside, np.random.default_rng(self.random_state))
         return self
 
-    def _fit(self, episodes: Episodes, beside: Sequence[PSR], rng: np.random.Generator) -> History:
+    def _fit(
+        self, episodes: Episodes, beside: Sequence[Tracker], rng: np.random.Generator
+    ) -> History:
         layouts = episodes.observation_layout, episodes.action_layout
         sample = sample_of(episodes, self.sampled_steps, rng)
         survey = Survey(sample)
@@ -92,7 +91,8 @@ class HistoryLearner(BaseEstimator):
             at_first = tracker(present)
         residuals = survey.residuals(at_first, observed, beside, self.rewards_only, rng)
         streams = [latest(it.statistic) for it in grammar.streams]
-        varying = [it for it in streams if it in present]
+        changes = [] if self.rewards_only else _changes(grammar, survey)
+        varying, present = [it for it in streams if it in present] + changes, present + changes
         select(survey, residuals, varying, varying, self.most)
 
         earlier = getattr(self, "selected_", []) if self.warm_start else []
@@ -112,6 +112,18 @@ class HistoryLearner(BaseEstimator):
         self.selected_ = [it for it in dict.fromkeys(earlier + kept) if it in kept]
         chosen = [as_departure(it, survey) for it in self.selected_] + _around(kept, grammar)
         return tracker(list(dict.fromkeys(present + chosen)))
+
+
+def _changes(grammar: Grammar, survey: Survey) -> list[Statistic]:
+    """The latest change of each reading that moves smoothly. No other statistic tells a velocity
+    as exactly, although several others together may predict as well."""
+    readings = [it.statistic for it in grammar.streams if not it.is_label]
+    readings = [it for it in readings if it.kind == Kind.READING][:_NARROW]
+    return [
+        Statistic(Kind.DIFFERENCE, it, other=Statistic(Kind.LAG, it, 1))
+        for it, values in zip(readings, survey.values(readings), strict=True)
+        if not is_noisy(values)
+    ]
 
 
 def _around(kept: list[Statistic], grammar: Grammar) -> list[Statistic]:

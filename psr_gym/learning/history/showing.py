@@ -3,8 +3,8 @@
 import numpy as np
 
 from psr_gym.data.episodes import Episodes
-from psr_gym.learning.history.grammar import FEW_VALUES
 from psr_gym.learning.history.survey import Survey
+from psr_gym.learning.samples import FEW_VALUES
 from psr_gym.trackers.history.statistics import EXACT, Kind, Statistic
 from psr_gym.trackers.history.tracker import Shown, is_latest
 
@@ -28,9 +28,7 @@ def shown_as(statistic: Statistic, values: np.ndarray, episodes: Episodes) -> Sh
     """Labels as flags, and the rest as numbers, by the values that occur."""
     known = values[~np.isnan(values)]
     occurring, has_gaps = np.unique(known).tolist(), len(known) < len(values)
-    source = statistic
-    while source.of and source.kind in (Kind.LAG, Kind.FIRST, Kind.STACK, Kind.QUEUE):
-        source = source.of
+    source = statistic.source
     if source.kind == Kind.SUM:  # It may grow without end, past anything that an agent has met.
         ends = (min(occurring, default=0), max(occurring, default=0))
         return Shown(statistic, (), ends, logarithm=not (known % 1).any(), known=has_gaps)

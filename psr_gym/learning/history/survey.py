@@ -7,15 +7,14 @@ import numpy as np
 from psr_gym.data.episodes import Episodes
 from psr_gym.data.holdout import folds
 from psr_gym.data.rows import number_rows
-from psr_gym.data.steps import Steps
 from psr_gym.data.symbols.clusters import fences_of
 from psr_gym.jit import kernel
-from psr_gym.learning.history.grammar import FEW_VALUES
 from psr_gym.learning.history.residuals import Context, Residuals
-from psr_gym.model.psr import PSR
+from psr_gym.learning.samples import FEW_VALUES, whitening
+from psr_gym.trackers.base import Tracker
 from psr_gym.trackers.history.program import Program
 from psr_gym.trackers.history.statistics import Statistic
-from psr_gym.trackers.history.tracker import History, next_actions
+from psr_gym.trackers.history.tracker import History, next_actions, no_fences
 from psr_gym.trackers.window import MAX_MAGNITUDE
 
 _DISCOUNTS = (0.8, 0.97)  # Of the values that are targets: about 5 and 30 steps ahead.
@@ -27,29 +26,15 @@ REWARD, VALUES, OBSERVATIONS = slice(0, 2), slice(2, 4), slice(4, N_TARGETS)
 """The targets: the reward and the episode's end, two values, and the next observation."""
 
 
-def sample_of(episodes: Episodes, steps: int, rng: np.random.Generator) -> Episodes:
-    """About so many steps. Episodes take turns: one with an unusual return, which may be the only
-    kind that shows what a reward depends on, and one drawn with a lean to the later ones."""
-    returns = episodes.returns()
-    unusual = np.argsort(-np.abs(returns - np.median(returns)) * rng.random(len(returns)))
-    recent = np.argsort(rng.exponential(size=len(returns)) / (episodes.first_steps + 1))
-    turns = np.column_stack([recent, unusual]).ravel()
-    order = turns[number_rows(turns[:, None])[0]]
-    before = np.cumsum(episodes.lengths[order]) - episodes.lengths[order]
-    return episodes.beginnings((steps - before).clip(0)[order.argsort()])
-
-
 class Survey:
     """Computes any statistics before each step of some episodes."""
 
     def __init__(self, episodes: Episodes) -> None:
         self.episodes, measured = episodes, episodes.observation_layout.sizes == 0
-        self.fences = np.repeat([[-MAX_MAGNITUDE], [MAX_MAGNITUDE]], len(measured), axis=1)
+        self.fences = no_fences(len(measured))
         if (readings := episodes.observation_rows[:, measured][episodes.observed]).size:
             self.fences[:, measured] = fences_of(readings).clip(-MAX_MAGNITUDE, MAX_MAGNITUDE)
-        runs = [steps for _, steps in episodes.as_steps()]
-        parts = zip(*runs, strict=True)
-        self._steps = Steps(*(np.concatenate(part) for part in parts if part[0] is not None))
+        self._steps = episodes.all_steps()
         self._taken, self._before = next_actions(episodes).clip(0), episodes.step_positions
 
     def values(self, statistics: list[Statistic]) -> np.ndarray:
@@ -64,7 +49,7 @@ class Survey:
         self,
         present: History,
         observed: History,
-        beside: Sequence[PSR],
+        beside: Sequence[Tracker],
         rewards_only: bool,
         rng: np.random.Generator,
     ) -> Residuals:
@@ -75,13 +60,10 @@ class Survey:
         chosen = [acted.fractions[actions], np.ones((len(actions), 1))]
         if acted.n <= FEW_VALUES:
             chosen.append(np.eye(acted.n)[actions])
-        known = [present.transform_taken(episodes)]
-        for model in beside:
-            known += [model.transform_taken(episodes), model.predict_rewards(episodes)[:, None]]
-            if len(model.columns) <= _WIDEST_DESIGN:
-                known.append(model.predict_proba(episodes))
+        known = [each for tracker in (present, *beside) for each in tracker.regressors(episodes)]
         known = [_narrowed(_standardised(each), _WIDEST_DESIGN, rng) for each in known]
-        design = _orthonormal(np.hstack([*known, *chosen]))
+        columns = np.hstack([*known, *chosen])
+        design = (whitening(columns).T @ columns.T).astype(np.float32)
 
         def errors_of(targets: np.ndarray) -> np.ndarray:
             targets = _standardised(targets)
@@ -136,13 +118,6 @@ def _narrowed(columns: np.ndarray, most: int, rng: np.random.Generator) -> np.nd
     if columns.shape[1] <= most:
         return columns
     return _standardised(columns @ rng.standard_normal((columns.shape[1], most), np.float32))
-
-
-def _orthonormal(columns: np.ndarray) -> np.ndarray:
-    """(rank, steps): rows that span the columns."""
-    spreads, axes = np.linalg.eigh(columns.T @ columns)
-    kept = spreads > 1e-9 * spreads.max()
-    return ((axes[:, kept] / np.sqrt(spreads[kept])).T @ columns.T).astype(np.float32)
 
 
 @kernel

@@ -14,7 +14,6 @@ from psr_gym.trackers.history.statistics import EXACT, Kind, Statistic
 
 MAX_MEMORY = 1 << 24  # Numbers, for one copy of an environment.
 _FAR_OFF = 100  # Readings so many ranges from zero count from their middle, for float32's sake.
-_NO_AMOUNTS = np.zeros((0, 0))
 # The columns of a node. Inputs are the numbers of earlier nodes, or -1.
 _KIND, _OF, _OTHER, _WHEN, _SINCE, _PER, _AT, _SLOTS, _CELLS, _PLACE, _LOOKUP, _VARIES = range(12)
 
@@ -103,8 +102,7 @@ class Program:
 
 def arguments(steps: Steps, considered: np.ndarray) -> tuple[np.ndarray, ...]:
     """What the kernel reads of some steps, and the actions to consider after each."""
-    amounts = _NO_AMOUNTS if steps.amounts is None else steps.amounts
-    return *steps[:3], steps.rows, amounts, considered
+    return *steps[:3], steps.rows, steps.amounts_or_empty, considered
 
 
 @kernel

@@ -67,6 +67,12 @@ class Statistic(NamedTuple):
                 yield from part.parts()
         yield self
 
+    @property
+    def source(self) -> "Statistic":
+        """The statistic whose values it only holds for later; itself, if it computes its own."""
+        holds = self.kind in (Kind.LAG, Kind.FIRST, Kind.STACK, Kind.QUEUE)
+        return self.of.source if self.of and holds else self
+
     def uses(self, kind: Kind) -> bool:
         return any(part.kind == kind for part in self.parts())
 
@@ -141,8 +147,7 @@ class Namer(NamedTuple):
 
     def label(self, statistic: Statistic | None, value: float) -> Any:
         """One of its values, as the user would write it."""
-        while statistic and statistic.kind in (Kind.LAG, Kind.FIRST, Kind.STACK, Kind.QUEUE):
-            statistic = statistic.of
+        statistic = statistic and statistic.source
         if statistic == ACTION and 0 <= value < self.acted.n:
             return self.acted.value(int(value))
         if statistic and statistic.kind == Kind.READING:

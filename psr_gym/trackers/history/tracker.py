@@ -68,8 +68,7 @@ class History(Tracker):
             action_layout,
         )
         self.shown = sorted(shown, key=lambda each: each.statistic.uses(Kind.CONSIDERED))
-        if fences is None:
-            fences = np.repeat([[-MAX_MAGNITUDE], [MAX_MAGNITUDE]], seen.width, axis=1)
+        fences = no_fences(seen.width) if fences is None else fences
         self.fences = checks.frozen("the fences", fences, float, 2, seen.width)
         self._program = program = Program(self.statistics, seen, acted, self.fences)
         columns = [
@@ -157,6 +156,10 @@ class History(Tracker):
     def __repr__(self) -> str:
         width = self.n_shared + self.n_own * self.action_layout.n
         return f"History({len(self.shown)} statistics, {width} features)"
+
+
+def no_fences(width: int) -> np.ndarray:
+    return np.repeat([[-MAX_MAGNITUDE], [MAX_MAGNITUDE]], width, axis=1)
 
 
 def latest(stream: Statistic) -> Statistic:

@@ -14,6 +14,7 @@ from psr_gym import checks
 from psr_gym.data.episodes import Episodes
 from psr_gym.learning.history.parts import PartsLearner
 from psr_gym.learning.history.selection import HistoryLearner
+from psr_gym.learning.linear.kalman import KalmanLearner
 from psr_gym.trackers.base import Tracker
 from psr_gym.trackers.side_by_side import SideBySide
 from psr_gym.trackers.visits import Visits
@@ -89,12 +90,14 @@ class QLearning(Method):
             endless=task.endless, per_action=episodes.action_layout.n <= self.few_actions, **options
         )
         models = self._parts.set_params(**options).fit(episodes).models_ if self.parts else []
+        filters = [it for it in [KalmanLearner(**options).fit(episodes).tracker_] if it]
         memories: list[Tracker] = [
-            self._history.fit(episodes, beside=models).tracker_
+            self._history.fit(episodes, beside=models + filters).tracker_
             if self.history
             else Window.of(episodes, rewards=task.reward_input)
         ]
         memories += [Visits(model) if few_actions else model for model in models]
+        memories += filters
         return SideBySide(memories) if len(memories) > 1 else memories[0]
 
 
