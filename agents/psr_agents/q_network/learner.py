@@ -9,10 +9,10 @@ import numpy as np
 from psr_agents.q_network.agent import Layer, QNetwork, activations, standardised
 from psr_agents.q_network.basis import action_basis
 from psr_agents.q_network.descent import Descent, input_scales
+from psr_agents.q_network.targets import lambda_returns
 from psr_agents.rewards import conditioner, usual_wait
 from psr_gym.data.episodes import Episodes
 from psr_gym.data.spaces import Layout
-from psr_gym.jit import kernel
 from psr_gym.trackers.base import Tracker
 
 _HIDDEN = [128, 64]  # Small enough to train on one core in NumPy.
@@ -38,6 +38,7 @@ class _Style(NamedTuple):
     Attributes:
         decay_passes: Those over which the weights fade.
         fewest_samples: For one fit, however little data there is.
+        tolerance: That of `lambda_returns`.
     """
 
     steps: tuple[float, float]
@@ -46,13 +47,14 @@ class _Style(NamedTuple):
     passes: tuple[float, float]
     batches: tuple[float, float]
     fewest_samples: int
+    tolerance: float
 
 
 # A short horizon suits noisy problems, and a very long one leans on whole returns, which are
 # noisy too. Both need weights that fade fast. Between them, rare rewards must be carried far
 # by many exact steps.
-_CAUTIOUS = _Style((5e4, 5e5), (0.8, 0.7), (1.5, 5), (3, 3), (128, 256), 40_000)
-_EXACT = _Style((5e4, 3e5), (0.8, 0.3), (40, 20), (5, 8), (128, 256), 300_000)
+_CAUTIOUS = _Style((5e4, 5e5), (0.8, 0.7), (1.5, 5), (3, 3), (128, 256), 40_000, math.inf)
+_EXACT = _Style((5e4, 3e5), (0.9, 0.9), (40, 20), (5, 8), (128, 256), 300_000, 1)
 _EXACT_HORIZONS = (50, 200)
 _TRACED_HORIZON = 20  # The traces are for this horizon. A very long one stretches them alike.
 
@@ -70,15 +72,16 @@ class QLearner:
     """Keeps one network in training while the data grow and the tracker changes.
 
     It takes a chunk of episodes at a time: their features, then targets from the averaged
-    network, then one shuffled pass of descent.
+    network, then one shuffled pass of descent. Where episodes are `endless`, it learns values
+    relative to the reward per step.
     """
 
     _features: "_Features"
     _descent: Descent
     _scales: _Scales
 
-    def __init__(self, discount: float, rng: np.random.Generator) -> None:
-        self.discount, self._rng = discount, rng
+    def __init__(self, discount: float, rng: np.random.Generator, endless: bool = False) -> None:
+        self.discount, self._rng, self._endless = discount, rng, endless
         self._deviation, self._seen_steps = 0.0, 0
 
     def fit(self, tracker: Tracker, episodes: Episodes, n_samples: int | None = None) -> QNetwork:
@@ -94,7 +97,7 @@ class QLearner:
         n_new = (
             min(n_steps - self._seen_steps, _MOST_NEW * n_steps) if self._seen_steps else n_steps
         )
-        is_far = horizon > _EXACT_HORIZONS[1]
+        is_far = horizon > _EXACT_HORIZONS[1] and not self._endless
         style = _CAUTIOUS if is_far or horizon < _EXACT_HORIZONS[0] else _EXACT
         trace, fading, passes, batch = (
             float(np.interp(n_steps, style.steps, it)) for it in style[1:5]
@@ -114,7 +117,9 @@ class QLearner:
             chunk = self._paid(episodes[numbers])
             inputs = standardised(self._features.of(episodes, numbers), centre, spread)
             values = activations(self._descent.q_layers(unit, level), inputs)[-1]
-            returns = lambda_returns(chunk, values, self.discount, trace)
+            returns = lambda_returns(
+                chunk, values, self.discount, trace, style.tolerance, self._endless
+            )
             targets, before = ((returns - level) / unit).astype(np.float32), chunk.step_positions
             errors = returns - values[before, chunk.action_indices]
             order, weights = self._drawn(chunk, errors, is_far)
@@ -168,7 +173,9 @@ class QLearner:
             self._features = _Features(tracker)
         features = self._features.of(episodes, numbers)
         nothing = np.zeros((len(features), tracker.action_layout.n), np.float32)
-        returns = lambda_returns(self._paid(episodes[numbers]), nothing, self.discount, 1.0)
+        returns = lambda_returns(
+            self._paid(episodes[numbers]), nothing, self.discount, 1.0, relative=self._endless
+        )
         # A policy that seldom fails has nearly constant returns, but failing matters no less.
         self._deviation = max(self._deviation, float(returns.std()))
         scales = _Scales(
@@ -235,34 +242,3 @@ def _carried_outputs(layer: Layer, old: _Scales, new: _Scales) -> Layer:
     weights, biases = (array * (old.unit / new.unit) for array in layer)
     biases[-1] += (old.level - new.level) / new.unit
     return weights, biases
-
-
-def lambda_returns(
-    episodes: Episodes, values: np.ndarray, discount: float, trace: float
-) -> np.ndarray:
-    """Peng's Q(lambda) target for each step, from the (positions, actions) values.
-
-    G_t = r_t + gamma ((1 - lambda) max_a Q(s_t+1, a) + lambda G_t+1), over the allowed actions.
-    It takes no correction for exploring actions, which leaves it a little cautious, and far
-    steadier than the one-step target.
-    """
-    if episodes.action_masks is not None:
-        allowed = episodes.action_masks != 0
-        values = np.where(allowed | ~allowed.any(axis=1, keepdims=True), values, -np.inf)
-    best = values.max(axis=1)[episodes.step_positions + 1]
-    best = np.where(episodes.terminal_steps, 0.0, best.astype(float))
-    return _fold_back(episodes.rewards.astype(float), best, episodes.lengths, discount, trace)
-
-
-@kernel
-def _fold_back(
-    rewards: np.ndarray, best: np.ndarray, lengths: np.ndarray, discount: float, trace: float
-) -> np.ndarray:
-    returns, stop = np.empty(len(rewards)), 0
-    for length in lengths:
-        stop += length
-        later = best[stop - 1]
-        for step in range(stop - 1, stop - length - 1, -1):
-            later = rewards[step] + discount * ((1 - trace) * best[step] + trace * later)
-            returns[step] = later
-    return returns

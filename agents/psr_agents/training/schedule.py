@@ -57,6 +57,7 @@ class Schedule:
         if self.discount is not None:
             return self.discount
         near, middle = self.settings.near_horizon, self.settings.middle_horizon
+        middle = self.settings.endless_horizon if self.state.per_step else middle
         return 1 - 1 / (near, self.state.far_horizon, middle)[horizon]
 
     def short_episode(self, episodes: Episodes) -> int:

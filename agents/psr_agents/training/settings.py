@@ -26,6 +26,7 @@ class Settings:
         longest_hold: The most steps for which a random action is held.
         near_horizon: The planning horizon, in steps, at which values are quickest to learn.
         middle_horizon: The one at which a network still learns values from step to step.
+        endless_horizon: Takes its place where episodes never end, and the reward per step counts.
         far_factor: The far horizon is this many times an episode's length, so that a reward
             at its end keeps most of its worth.
         short_horizons: A short exploring episode lasts this many horizons, or typical waits for
@@ -51,6 +52,7 @@ class Settings:
     longest_hold: int = 256
     near_horizon: int = 20
     middle_horizon: int = 100
+    endless_horizon: int = 1_000
     far_factor: int = 5
     short_horizons: int = 3
     endless_share: float = 0.02

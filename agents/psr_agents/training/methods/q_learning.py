@@ -15,6 +15,7 @@ from psr_gym.data.episodes import Episodes
 from psr_gym.learning.history.parts import PartsLearner
 from psr_gym.learning.history.selection import HistoryLearner
 from psr_gym.learning.linear.kalman import KalmanLearner
+from psr_gym.learning.samples import FEW_VALUES, is_noisy
 from psr_gym.trackers.base import Tracker
 from psr_gym.trackers.side_by_side import SideBySide
 from psr_gym.trackers.visits import Visits
@@ -63,8 +64,14 @@ class QLearning(Method):
 
     def precedence(self, episodes: Episodes) -> dict[int, int]:
         # Where the reward changes at most steps, what an action earns mostly shows soon.
-        is_sparse = usual_wait(episodes) > self.long_wait
-        return {MIDDLE: 0, FAR: 0, NEAR: 2} if is_sparse else {NEAR: 0, MIDDLE: 2}
+        if usual_wait(episodes) > self.long_wait:
+            return {MIDDLE: 0, FAR: 0, NEAR: 2}
+        # A smooth motion is predictable far ahead, and with no ends there is only the long run.
+        readings = episodes.observation_rows[:, episodes.observation_layout.sizes == 0].T
+        is_smooth = any(len(np.unique(it)) > FEW_VALUES and not is_noisy(it) for it in readings)
+        if is_smooth or not episodes.terminated.any():
+            return {MIDDLE: 0, NEAR: 2}
+        return {NEAR: 0, MIDDLE: 2}
 
     def learn(self, task: Task) -> Policy:
         if task.episodes.n_steps >= self.refit_growth * self._modelled_steps:
@@ -75,7 +82,9 @@ class QLearning(Method):
         if task.discount not in self._learners:
             # The loop's far horizon can grow; a network for an outgrown one is not asked for again.
             kept = sorted(self._learners.items())[:2]
-            self._learners = dict(kept) | {task.discount: QLearner(task.discount, task.rng)}
+            self._learners = dict(kept) | {
+                task.discount: QLearner(task.discount, task.rng, task.endless)
+            }
         return Policy(
             self._tracker, self._learners[task.discount].fit(self._tracker, task.episodes)
         )
