@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 
@@ -10,7 +11,7 @@ from psr_gym.data.actions import ActionLayout
 from psr_gym.data.spaces import Layout
 from psr_gym.storage import Record
 
-_OUTLIER = 20  # Standard deviations.
+OUTLIER = 20  # Standard deviations.
 
 Layer = tuple[np.ndarray, np.ndarray]
 """Weights of shape (inputs, outputs), and biases."""
@@ -64,11 +65,11 @@ def standardised(features: np.ndarray, centre: np.ndarray, spread: np.ndarray) -
     """With outliers cut off, since a network extrapolates them into absurd values."""
     inputs = features - centre
     inputs /= spread
-    return np.maximum(np.minimum(inputs, _OUTLIER, out=inputs), -_OUTLIER, out=inputs)
+    return np.maximum(np.minimum(inputs, OUTLIER, out=inputs), -OUTLIER, out=inputs)
 
 
-def activations(layers: Sequence[Layer], inputs: np.ndarray) -> list[np.ndarray]:
-    """The inputs, and then what each layer makes of them."""
+def activations(layers: Sequence[Layer], inputs: Any) -> list:
+    """The inputs, and then what each layer makes of them. They may be `SparseRows`."""
     values = [inputs]
     for weights, biases in layers:
         if len(values) > 1:

@@ -7,6 +7,7 @@ import numpy as np
 from gymnasium.spaces import Box
 
 from psr_agents.q_network.agent import Layer, activations
+from psr_agents.q_network.inputs import SparseRows
 from psr_gym.jit import kernel
 
 _LEARNING_RATE = 1e-3  # Adam's usual one.
@@ -56,14 +57,21 @@ class Descent:
         return [*hidden, (weights @ self._basis.T * unit, self._basis @ biases * unit + level)]
 
     def gradient(
-        self, inputs: np.ndarray, actions: np.ndarray, targets: np.ndarray, weights: Any = 1
+        self,
+        inputs: np.ndarray | SparseRows,
+        actions: np.ndarray,
+        targets: np.ndarray,
+        weights: Any = 1,
     ) -> list[Layer]:
         """Of half the mean squared error of the actions' values, at the live layers."""
         *values, outputs = activations(self.live, inputs)
         errors = self._basis[actions]
         errors *= ((np.vecdot(outputs, errors) - targets) * weights / len(actions))[:, None]
         for depth in reversed(range(len(values))):
-            np.matmul(values[depth].T, errors, out=self._gradient[depth][0])
+            if isinstance(values[depth], SparseRows):
+                values[depth].weight_gradient(errors, self._gradient[depth][0])
+            else:
+                np.matmul(values[depth].T, errors, out=self._gradient[depth][0])
             errors.sum(axis=0, out=self._gradient[depth][1])
             if depth:
                 errors = errors @ self.live[depth][0].T
@@ -72,7 +80,7 @@ class Descent:
 
     def step(
         self,
-        inputs: np.ndarray,
+        inputs: np.ndarray | SparseRows,
         actions: np.ndarray,
         targets: np.ndarray,
         decay: float,

@@ -9,6 +9,7 @@ import numpy as np
 from psr_agents.q_network.agent import Layer, QNetwork, activations, standardised
 from psr_agents.q_network.basis import action_basis
 from psr_agents.q_network.descent import Descent, input_scales
+from psr_agents.q_network.inputs import FeatureStore
 from psr_agents.q_network.targets import lambda_returns
 from psr_agents.rewards import conditioner, usual_wait
 from psr_gym.data.episodes import Episodes
@@ -18,7 +19,6 @@ from psr_gym.trackers.base import Tracker
 _HIDDEN = [128, 64]  # Small enough to train on one core in NumPy.
 # Targets are renewed about so many times in a pass, but at chunks of steps within these bounds.
 _RENEWALS, _CHUNK_STEPS, _CHUNK_ENTRIES = 8, (1 << 13, 1 << 15), 1 << 24
-_MAX_KEPT_BYTES = 3 << 29  # Features beyond this are computed again when needed.
 # The passes are multiplied by these for all steps and for those not yet seen, so that training
 # adds up to about the same whether the data come at once or in a dozen rounds.
 _OLD_WEIGHT, _NEW_WEIGHT = 0.5, 4
@@ -76,11 +76,18 @@ class QLearner:
     relative to the reward per step.
     """
 
-    _features: "_Features"
+    _tracker: Tracker
     _descent: Descent
     _scales: _Scales
 
-    def __init__(self, discount: float, rng: np.random.Generator, endless: bool = False) -> None:
+    def __init__(
+        self,
+        discount: float,
+        rng: np.random.Generator,
+        endless: bool = False,
+        store: FeatureStore | None = None,
+    ) -> None:
+        self._store = store or FeatureStore()
         self.discount, self._rng, self._endless = discount, rng, endless
         self._deviation, self._seen_steps = 0.0, 0
 
@@ -91,7 +98,7 @@ class QLearner:
         """
         chunks = self._chunks(tracker, episodes)
         self._conditioned = conditioner(episodes)
-        self._adapt(tracker, episodes, chunks[0])
+        self._adapt(tracker, episodes[chunks[0]])
         centre, spread, level, unit = self._scales
         n_steps, horizon = episodes.n_steps, 1 / max(1 - self.discount, 1e-9)
         n_new = (
@@ -115,7 +122,7 @@ class QLearner:
             chunks = chunks or self._chunks(tracker, episodes)
             numbers = chunks.pop()
             chunk = self._paid(episodes[numbers])
-            inputs = standardised(self._features.of(episodes, numbers), centre, spread)
+            inputs = self._store.inputs(tracker, episodes, numbers, centre, spread)
             values = activations(self._descent.q_layers(unit, level), inputs)[-1]
             returns = lambda_returns(
                 chunk, values, self.discount, trace, style.tolerance, self._endless
@@ -125,16 +132,11 @@ class QLearner:
             order, weights = self._drawn(chunk, errors, is_far)
             order = order[:n_samples]
             for steps in np.array_split(order, math.ceil(len(order) / batch)):
-                taken = inputs[before[steps]], chunk.action_indices[steps], targets[steps]
+                taken = inputs.take(before[steps]), chunk.action_indices[steps], targets[steps]
                 self._descent.step(*taken, decay, averaging, weights[steps])
             n_samples -= chunk.n_steps
         layouts = Layout(tracker.feature_space), tracker.action_layout
         return QNetwork(*layouts, centre, spread, self._descent.q_layers(unit, level))
-
-    def release(self) -> None:
-        """Free the features that were kept. They are computed again if needed."""
-        if hasattr(self, "_features"):
-            self._features = _Features(self._features.tracker)
 
     def _drawn(
         self, episodes: Episodes, errors: np.ndarray, is_far: bool
@@ -166,15 +168,12 @@ class QLearner:
         n_chunks = math.ceil(episodes.n_steps / size)
         return np.array_split(self._rng.permutation(len(episodes)), min(n_chunks, len(episodes)))
 
-    def _adapt(self, tracker: Tracker, episodes: Episodes, numbers: np.ndarray) -> None:
+    def _adapt(self, tracker: Tracker, sample: Episodes) -> None:
         """Fit the scales to this tracker and some episodes, keeping what was learned."""
-        earlier = self._features.of(episodes, numbers) if hasattr(self, "_descent") else None
-        if earlier is None or tracker is not self._features.tracker:
-            self._features = _Features(tracker)
-        features = self._features.of(episodes, numbers)
+        features = tracker.transform(sample)
         nothing = np.zeros((len(features), tracker.action_layout.n), np.float32)
         returns = lambda_returns(
-            self._paid(episodes[numbers]), nothing, self.discount, 1.0, relative=self._endless
+            self._paid(sample), nothing, self.discount, 1.0, relative=self._endless
         )
         # A policy that seldom fails has nearly constant returns, but failing matters no less.
         self._deviation = max(self._deviation, float(returns.std()))
@@ -186,31 +185,12 @@ class QLearner:
         descent = Descent(
             [features.shape[1], *_HIDDEN], action_basis(tracker.action_layout), self._rng
         )
-        if earlier is not None:
+        if hasattr(self, "_descent"):
+            earlier = features if tracker is self._tracker else self._tracker.transform(sample)
             first, *middle, last = self._descent.averaged
             first = _carried_inputs(first, earlier, self._scales, features, scales)
             descent.assign([first, *middle, _carried_outputs(last, self._scales, scales)])
-        self._descent, self._scales = descent, scales
-
-
-class _Features:
-    """A tracker's features of numbered episodes, which are kept for as long as there is room."""
-
-    def __init__(self, tracker: Tracker) -> None:
-        self.tracker = tracker
-        self._kept: dict[int, np.ndarray] = {}
-        self._room = _MAX_KEPT_BYTES
-
-    def of(self, episodes: Episodes, numbers: np.ndarray) -> np.ndarray:
-        """A new array with a row for each position of these episodes."""
-        fresh: dict[int, np.ndarray] = {}
-        if missing := [number for number in numbers.tolist() if number not in self._kept]:
-            rows = self.tracker.transform(chosen := episodes[missing])
-            fresh = dict(zip(missing, np.split(rows, chosen.first_positions[1:]), strict=True))
-            if rows.nbytes <= self._room:
-                self._room -= rows.nbytes
-                self._kept |= fresh
-        return np.concatenate([(fresh if n in fresh else self._kept)[n] for n in numbers.tolist()])
+        self._tracker, self._descent, self._scales = tracker, descent, scales
 
 
 def _carried_inputs(

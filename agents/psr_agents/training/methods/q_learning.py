@@ -6,6 +6,7 @@ import numpy as np
 
 from psr_agents.policy import Policy
 from psr_agents.q_network.agent import QNetwork
+from psr_agents.q_network.inputs import FeatureStore
 from psr_agents.q_network.learner import QLearner
 from psr_agents.rewards import usual_wait
 from psr_agents.training.evidence import FAR, MIDDLE, NEAR
@@ -54,7 +55,7 @@ class QLearning(Method):
         self._parts = PartsLearner(warm_start=True)
         self._history = HistoryLearner(warm_start=True)
         self._learners: dict[float, QLearner] = {}
-        self._modelled_steps = 0
+        self._store, self._modelled_steps = FeatureStore(), 0
 
     @property
     def name(self) -> str:
@@ -76,14 +77,11 @@ class QLearning(Method):
     def learn(self, task: Task) -> Policy:
         if task.episodes.n_steps >= self.refit_growth * self._modelled_steps:
             self._tracker, self._modelled_steps = self._memory(task), task.episodes.n_steps
-        for discount, learner in self._learners.items():
-            if discount != task.discount:
-                learner.release()
         if task.discount not in self._learners:
             # The loop's far horizon can grow; a network for an outgrown one is not asked for again.
             kept = sorted(self._learners.items())[:2]
             self._learners = dict(kept) | {
-                task.discount: QLearner(task.discount, task.rng, task.endless)
+                task.discount: QLearner(task.discount, task.rng, task.endless, self._store)
             }
         return Policy(
             self._tracker, self._learners[task.discount].fit(self._tracker, task.episodes)
