@@ -64,6 +64,7 @@ _NEW_IN_VERSION_2 = {
     "amounts",
     "fences",
     "sensors",
+    "recent",
 }
 """Fields that are left out when None. A file without them is of version 1, for any release."""
 

@@ -30,6 +30,12 @@ def is_noisy(readings: np.ndarray) -> bool:
     return bool(np.median(np.abs(np.diff(readings, 2))) > _SMOOTH * (high - low))
 
 
+def moves_smoothly(episodes: Episodes) -> bool:
+    """Whether some component is a measurement that is not noisy."""
+    readings = episodes.observation_rows[:, episodes.observation_layout.sizes == 0].T
+    return any(len(np.unique(it)) > FEW_VALUES and not is_noisy(it) for it in readings)
+
+
 def whitening(columns: np.ndarray) -> np.ndarray:
     """The weights of mixtures of the columns that are orthonormal, and span them."""
     spreads, axes = np.linalg.eigh(columns.T @ columns)

@@ -5,7 +5,6 @@ from typing import Any
 import numpy as np
 
 from psr_gym import checks
-from psr_gym.data.episodes import Episodes
 from psr_gym.data.steps import RESET, Steps
 from psr_gym.jit import kernel
 from psr_gym.storage import Record
@@ -16,6 +15,7 @@ _NEAREST_DISCOUNT = 0.9  # Gentle, so that a state tens of moves away still show
 _LIKELY = 0.02  # Less likely states are left out, which bounds the work of a step.
 _VISITED = 1e-3  # A state with less chance than this of being unvisited counts as visited.
 _NEGLIGIBLE = 1e-6  # Less becomes 0, since products that are subnormal are slow.
+_FADING, _FAINT = np.float32(0.9), 0.1  # A trace lasts about 20 steps, and then becomes 0.
 _WHOLE = 1 << 24  # Scales a float32 up to 1 to a whole number, at its full precision near 1.
 
 
@@ -27,19 +27,21 @@ class Visits(Tracker):
 
     Each action has five features. Four count the unvisited states, discounted by their distance
     at rates from myopic to far-sighted, and the fifth is the closeness of the nearest one.
-    The very last feature is the share of all states that is unvisited.
+    The next feature is the share of all states that is unvisited.
 
     Args:
         model: A PSR whose state is a belief, as `LikelihoodLearner` and `PSR.from_pomdp` give,
             and that is given only the actions.
+        recent: Whether it ends with a fading trace of each state's first visit. That tells how
+            long ago a thing was used up, whose effect may last for a while.
     """
 
-    def __init__(self, model: Any) -> None:
+    def __init__(self, model: Any, recent: bool = False) -> None:
         from scipy.sparse.csgraph import shortest_path
 
         if not getattr(model, "is_belief", False) or model.codec.signals.given:
             raise ValueError("model must be a PSR whose state is a belief, given only the actions")
-        self.model = model.plain
+        self.model, self.recent = model.plain, bool(recent)
         self.observation_layout, self.action_layout = model.observation_layout, model.action_layout
         n_actions, rank = self.action_layout.n, model.rank
         checks.allocation("the tables of distances", n_actions + len(_DISCOUNTS), rank, rank)
@@ -56,7 +58,7 @@ class Visits(Tracker):
         closeness = np.hstack([counted, _NEAREST_DISCOUNT ** distances[:, None]])
         closeness[closeness < _NEGLIGIBLE] = 0
         self._tables = moves, np.ascontiguousarray(closeness, np.float32)
-        self._width = rank + n_actions * closeness.shape[1] + 1
+        self._width = rank + n_actions * closeness.shape[1] + 1 + rank * self.recent
 
     @property
     def feature_names(self) -> list[str]:
@@ -64,7 +66,9 @@ class Visits(Tracker):
         actions = map(self.action_layout.value, range(self.action_layout.n))
         kinds.append("nearest unvisited state")
         ahead = [f"{kind}, after action {action}" for action in actions for kind in kinds]
-        return [*self.model.feature_names, *ahead, "share of states unvisited"]
+        states = self.model.feature_names
+        traces = [f"trace of first visits: {state}" for state in states] * self.recent
+        return [*states, *ahead, "share of states unvisited", *traces]
 
     @property
     def needs_rewards(self) -> bool:
@@ -73,12 +77,6 @@ class Visits(Tracker):
     def describe(self) -> list[str]:
         return [f"{self.model.describe()[0]}, and which of them this episode has visited"]
 
-    def regressors(self, episodes: Episodes) -> list[np.ndarray]:
-        return [
-            *self.model.regressors(episodes),
-            self.transform_taken(episodes)[:, self.model.rank :],
-        ]
-
     def _identity(self) -> tuple[str, int]:
         return "visits", self.model.fingerprint
 
@@ -86,7 +84,7 @@ class Visits(Tracker):
         return np.zeros(self._width), np.ones(self._width)
 
     def start(self, n_copies: int) -> tuple:
-        return self.model.start(n_copies), np.ones((n_copies, self.model.rank), np.float32)
+        return self.model.start(n_copies), np.zeros((n_copies, 2, self.model.rank), np.float32)
 
     def update(self, memory: tuple, steps: Steps) -> np.ndarray:
         beliefs = self.model.update(memory[0], steps)
@@ -95,7 +93,7 @@ class Visits(Tracker):
         return features
 
     def to_record(self) -> Record:
-        return {"model": self.model}
+        return {"model": self.model, "recent": self.recent or None}
 
     def __repr__(self) -> str:
         return f"Visits({self.model})"
@@ -107,6 +105,7 @@ def _visit(
     closeness: np.ndarray,
     belief: np.ndarray,
     unvisited: np.ndarray,
+    traces: np.ndarray,
     features: np.ndarray,
 ) -> None:
     """Mark the belief's states as visited, and write the features."""
@@ -114,10 +113,15 @@ def _visit(
     zero, one = np.float32(0), np.float32(1)
     for state in range(rank):
         features[state] = belief[state] if belief[state] > _NEGLIGIBLE else zero
+        trace = _FADING * traces[state] + unvisited[state] * belief[state]
+        traces[state] = min(trace, one) if trace > _FAINT else zero
         left = unvisited[state] * (one - belief[state])
         unvisited[state] = left if left > _VISITED else zero
     features[rank:] = 0
-    features[-1] = unvisited.mean()
+    share_at = rank + len(moves) * n_kinds
+    features[share_at] = unvisited.mean()
+    for state in range(len(features) - share_at - 1):
+        features[share_at + 1 + state] = traces[state]
     sources, arrivals = np.flatnonzero(belief > _LIKELY), np.empty(rank, np.float32)
     for action in range(len(moves)):
         arrivals[:] = 0
@@ -154,13 +158,14 @@ def _most(closeness: np.ndarray, unvisited: np.ndarray) -> np.float32:
 def _visit_all(
     moves: np.ndarray,
     closeness: np.ndarray,
-    unvisited: np.ndarray,
+    memory: np.ndarray,
     copies: np.ndarray,
     actions: np.ndarray,
     beliefs: np.ndarray,
     features: np.ndarray,
 ) -> None:
     for at in range(len(copies)):
+        unvisited, traces = memory[copies[at], 0], memory[copies[at], 1]
         if actions[at] == RESET:
-            unvisited[copies[at]] = 1
-        _visit(moves, closeness, beliefs[at], unvisited[copies[at]], features[at])
+            unvisited[:], traces[:] = 1, 0
+        _visit(moves, closeness, beliefs[at], unvisited, traces, features[at])

@@ -15,11 +15,9 @@ _MAX_HORIZON = 200  # Steps. It bounds the work, and the lower bound, at a disco
 _HORIZONS = 5  # Of backups, after which less than 1% of the starting error is left.
 _EXTRA_ITERATIONS = 10  # So that plans can improve several times even at a short horizon.
 _SWEEPS = 3  # For each iteration. They are cheaper, since they choose no plans.
-_FEW_ACTIONS = 16  # Of more, a point mostly weighs only its `_FAVOURITES`, the best at the latest
-_FAVOURITES, _REVIEW = (
-    3,
-    12,
-)  # review of all. Reviews come after so many iterations, or a standstill.
+_FEW_ACTIONS = 16  # Of more, a point weighs only its favourites between reviews of them all.
+_FAVOURITES = 3  # The best at the latest review.
+_REVIEW = 12  # Iterations between reviews. A standstill brings one sooner.
 _TOLERANCE = 1e-5  # Of the largest reward. Smaller gains are near float32's rounding.
 _SUCCESSORS = 6_000  # So many outcomes get a plan of their own, which bounds an iteration's work.
 _UNLIKELY = (1e-4, 2e-2)  # Whatever that number, a rarer one never does and a commoner one always.

@@ -10,7 +10,7 @@ from psr_agents.q_network.agent import Layer, QNetwork, activations, standardise
 from psr_agents.q_network.basis import action_basis
 from psr_agents.q_network.descent import Descent, input_scales
 from psr_agents.q_network.inputs import FeatureStore
-from psr_agents.q_network.targets import lambda_returns
+from psr_agents.q_network.targets import ceiling, lambda_returns
 from psr_agents.rewards import conditioner, usual_wait
 from psr_gym.data.episodes import Episodes
 from psr_gym.data.spaces import Layout
@@ -38,7 +38,7 @@ class _Style(NamedTuple):
     Attributes:
         decay_passes: Those over which the weights fade.
         fewest_samples: For one fit, however little data there is.
-        tolerance: That of `lambda_returns`.
+        tolerance: That of `lambda_returns`, for few actions.
     """
 
     steps: tuple[float, float]
@@ -109,6 +109,8 @@ class QLearner:
         trace, fading, passes, batch = (
             float(np.interp(n_steps, style.steps, it)) for it in style[1:5]
         )
+        # The best of many noisy values lies further above the rest by chance alone.
+        tolerance = style.tolerance * max(math.log(tracker.action_layout.n), 1)
         if is_far:
             trace = 1 - (1 - trace) * _TRACED_HORIZON / horizon
             trace = max(trace, min(1 - 1 / (2 * usual_wait(episodes)), self.discount))
@@ -118,6 +120,7 @@ class QLearner:
         self._seen_steps = n_steps
         decay = batch / (fading * (n_steps + _DECAY_STEPS))
         averaging = 1 / max(_MIN_AVERAGED_BATCHES, _AVERAGED_PASSES * episodes.n_steps / batch)
+        highest = math.inf if self._endless else ceiling(self._paid(episodes), self.discount)
         while n_samples > 0:
             chunks = chunks or self._chunks(tracker, episodes)
             numbers = chunks.pop()
@@ -125,7 +128,7 @@ class QLearner:
             inputs = self._store.inputs(tracker, episodes, numbers, centre, spread)
             values = activations(self._descent.q_layers(unit, level), inputs)[-1]
             returns = lambda_returns(
-                chunk, values, self.discount, trace, style.tolerance, self._endless
+                chunk, values, self.discount, trace, tolerance, self._endless, highest
             )
             targets, before = ((returns - level) / unit).astype(np.float32), chunk.step_positions
             errors = returns - values[before, chunk.action_indices]

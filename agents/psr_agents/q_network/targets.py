@@ -7,6 +7,9 @@ import numpy as np
 from psr_gym.data.episodes import Episodes
 from psr_gym.jit import kernel
 
+_TELLING_STEPS = 10  # A rate from fewer rewards is mostly luck.
+_HEADROOM = 0.5  # Times how far the best return lies above the mean.
+
 
 def lambda_returns(
     episodes: Episodes,
@@ -15,6 +18,7 @@ def lambda_returns(
     trace: float,
     tolerance: float = math.inf,
     relative: bool = False,
+    highest: float = math.inf,
 ) -> np.ndarray:
     """A Q(lambda) target for each step, from the (positions, actions) values.
 
@@ -27,6 +31,7 @@ def lambda_returns(
             keeps the trace, as in Peng's.
         relative: Take the mean error of one step off the rewards, as relative value iteration does.
             The values then stay bounded as the discount nears 1, if episodes never end.
+        highest: No value counts for more.
     """
     if episodes.action_masks is not None:
         allowed = episodes.action_masks != 0
@@ -35,12 +40,32 @@ def lambda_returns(
         best = values.max(axis=1)
     before = episodes.step_positions
     taken = values[before, episodes.action_indices]
-    following = np.where(episodes.terminal_steps, 0.0, best[before + 1].astype(float))
+    following = np.where(
+        episodes.terminal_steps, 0.0, best[before + 1].clip(max=highest).astype(float)
+    )
     errors = episodes.rewards + discount * following - taken
     gain = errors.mean() * relative
     scale = tolerance * (np.abs(errors - gain).mean() + 1e-30)
     traces = trace * np.exp((taken - best[before]).clip(max=0).astype(float) / scale)
     return _fold_back(episodes.rewards - gain, following, traces, episodes.lengths, discount)
+
+
+def ceiling(episodes: Episodes, discount: float) -> float:
+    """A value well above the best that any step went on to earn. The maximum over actions seeks
+    out a network's errors, and they would grow without end if it could lean on higher ones.
+
+    An episode that was cut is taken to go on as it did, or at no cost if that is better.
+    """
+    blank = np.zeros(episodes.n_steps)
+    earned, weights = (
+        _fold_back(rewards, blank, blank + 1, episodes.lengths, discount)
+        for rewards in (episodes.rewards, blank + 1)
+    )
+    left = 1 - (1 - discount) * weights
+    is_cut = np.repeat(~episodes.terminated, episodes.lengths)
+    rates = is_cut * (earned / weights.clip(_TELLING_STEPS)).clip(0)
+    returns = earned + left * rates / max(1 - discount, 1e-9)
+    return float(returns.max() + _HEADROOM * (returns.max() - returns.mean()))
 
 
 @kernel

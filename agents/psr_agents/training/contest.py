@@ -13,7 +13,7 @@ from psr_agents.training.evidence import (
     Scores,
     clearly_beats,
 )
-from psr_agents.training.methods.base import Method
+from psr_agents.training.methods.base import LATE, Method
 from psr_agents.training.settings import Settings
 from psr_agents.training.state import RANDOM, Standing, State
 from psr_gym.data.episodes import Episodes
@@ -32,9 +32,11 @@ class Contest:
         ranks: dict[Contender, int] = {}
         for method in self._methods:
             own = method.precedence(episodes)
-            own = own if discount is None else {NEAR: min(own.values())}
+            own = own if discount is None or not own else {NEAR: min(own.values())}
             ranks |= {Contender(method.name, horizon): rank for horizon, rank in own.items()}
-        self._all = sorted(ranks, key=ranks.__getitem__)
+        for late in (each for each, rank in ranks.items() if rank >= LATE):
+            self._state.standings.setdefault(late, Standing(next_round=self._settings.rests[1]))
+        self._all = sorted(ranks, key=ranks.__getitem__) or [Contender(self._methods[0].name, NEAR)]
 
     @property
     def contenders(self) -> list[Contender]:
@@ -94,6 +96,7 @@ class Contest:
         ):
             leader = best
         state.leader, state.standings[leader] = leader, Standing()
+        random = evidence.estimate(evidence.contenders.index(RANDOM))
         for rival in scores.keys() - {leader}:
             standing = self._standing(rival)
             has_lost = clearly_beats(scores[leader], scores[rival], paired=True)
@@ -103,7 +106,6 @@ class Contest:
                 for each, own in scores.items()
             )
             # So does one that leaves a rival nearer to random play than to the leader.
-            random = evidence.estimate(evidence.contenders.index(RANDOM))
             is_worse |= bool(random and 2 * scores[rival].mean < scores[leader].mean + random.mean)
             standing.losses = standing.losses + 1 + is_worse if has_lost else 0
             standing.tries += 1
@@ -180,5 +182,5 @@ class Contest:
 
 
 def _outlooks(rival: Contender, leader: Contender) -> bool:
-    """Whether it is the leader's method at a horizon that is slower to learn, and so may yet win."""
+    """Whether it is the leader's method at a horizon that is slower to learn."""
     return rival.method == leader.method and (leader.horizon, rival.horizon) == (NEAR, MIDDLE)

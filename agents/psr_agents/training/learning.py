@@ -49,10 +49,9 @@ class Learning:
         for name, error in zip(tasks, failures, strict=True):
             if error is not None:
                 self._note_failure(name, error)
+        asked = {each: task for own in tasks.values() for each, task in own.items()}
         latest = {each: self._latest[each] for each in discounts if each in self._latest}
-        return {
-            each: policy for each, (task, policy) in latest.items() if task.episodes is episodes
-        }
+        return {each: policy for each, (task, policy) in latest.items() if task is asked[each]}
 
     def explorer(self, contender: Contender) -> Policy | None:
         """None, for random play, if the contender has not learned yet or fails."""

@@ -41,12 +41,19 @@ class Practice:
         self.player, self._progress = player_of(env), progress
         self.batches: list[Episodes] = []
         self.endings: list[int] = []
+        self._joined: tuple[tuple[int, int], Episodes] | None = None
         self.steps, self.deadline = 0, math.inf
         self._takes_seeds = isinstance(env.unwrapped, SyncVectorEnv | AsyncVectorEnv)
 
     def can_play(self, limit: int) -> bool:
         """Whether a step in every copy keeps the count within `limit`, and there is time."""
         return self.steps + self.player.n_copies <= limit and time.monotonic() < self.deadline
+
+    def episodes(self, first: int) -> Episodes:
+        """The batches from the `first` on, as one."""
+        if self._joined is None or self._joined[0] != (first, len(self.batches)):
+            self._joined = (first, len(self.batches)), Episodes.concatenate(self.batches[first:])
+        return self._joined[1]
 
     def explore(
         self,

@@ -58,7 +58,7 @@ class Run:
 
     def episodes(self) -> Episodes:
         """Those that show the environment as it is now."""
-        return Episodes.concatenate(self.practice.batches[self.state.first_batch :])
+        return self.practice.episodes(self.state.first_batch)
 
     def rng(self, stream: int = 0) -> np.random.Generator:
         """A generator that depends on the seed and the steps so far, and so needs no storing."""

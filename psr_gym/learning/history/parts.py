@@ -16,7 +16,8 @@ from psr_gym.learning.latent.likelihood import LikelihoodLearner
 MAX_PARTS = 3  # Each costs a fit, and a filter at every step.
 MAX_PART_SYMBOLS = 128  # With more, `LikelihoodLearner` gives each symbol states of its own.
 _MAX_TRANSITIONS = 1 << 20  # Actions times states squared, which bounds the work of a step.
-_LESSER_EFFORT = 0.2  # For all parts but the most predictable, since they hold more chance.
+_WARM_EFFORT = 0.4  # The search adds up over fits.
+_LESSER_STATES = 16  # For all parts but the most predictable. More would be spent on chance.
 _MAX_STEPS = 50_000  # Bounds the time of sorting pasts.
 _MAX_COLUMNS = 32  # Bounds the time of comparing each pair.
 _MAX_VALUES = 256  # A column with more is more like a measurement than a label.
@@ -51,11 +52,12 @@ class PartsLearner(BaseEstimator):
         for signals in parts:
             signals = replace(signals, reward=signals.reward and self.rewards)
             fresh = LikelihoodLearner(
-                n_states=most, warm_start=True, signals=signals, random_state=self.random_state
+                warm_start=True, signals=signals, random_state=self.random_state
             )
             data = episodes if signals.termination else _without_endings(episodes)
-            effort = _LESSER_EFFORT if self.learners_ else 1.0
-            learner = earlier.get(signals, fresh).set_params(effort=effort)
+            n_states = min(_LESSER_STATES, most) if self.learners_ else most
+            effort = _WARM_EFFORT if signals in earlier else 1.0
+            learner = earlier.get(signals, fresh).set_params(n_states=n_states, effort=effort)
             self.learners_[signals] = learner.fit(data)
         self.models_ = [learner.model_ for learner in self.learners_.values()]
         return self

@@ -117,8 +117,8 @@ class History(Tracker):
                 (now if is_latest(statistic) else past).append(name(statistic))
         return [f"the latest step: {listed(now)}"] * bool(now) + list(dict.fromkeys(past))
 
-    def _identity(self) -> tuple:
-        return self._program.tables[0].tobytes(), *(part.tobytes() for part in self._columns)
+    def _identity(self) -> list[bytes]:
+        return [part.tobytes() for part in (*self._program.tables, *self._columns)]
 
     def _bounds(self) -> tuple[np.ndarray, np.ndarray]:
         forms, ends = self._columns[0][:, 1:], self._columns[1]

@@ -8,6 +8,9 @@ from psr_agents.policy import Policy
 from psr_agents.training.evidence import FAR, NEAR
 from psr_gym.data.episodes import Episodes
 
+LATE = 2
+"""From this precedence on, a horizon sits out the first rounds."""
+
 
 @dataclass(frozen=True, eq=False)
 class Task:
@@ -46,7 +49,8 @@ class Method:
         return type(self).__name__
 
     def precedence(self, episodes: Episodes) -> dict[int, int]:
-        """The horizons to try it at, given the first episodes. Lower numbers are tried sooner."""
+        """The horizons to try it at, given the first episodes. Lower numbers are tried sooner.
+        With none, it takes part only if no other method does."""
         return {NEAR: 0, FAR: 1} if self.looks_ahead else {NEAR: 1}
 
     def learn(self, task: Task) -> Policy:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from psr_agents.point_based.agent import PointBased
 from psr_agents.policy import Policy
 from psr_agents.training.evidence import NEAR
-from psr_agents.training.methods.base import Method, Task
+from psr_agents.training.methods.base import LATE, Method, Task
 from psr_gym.checks import LimitError
 from psr_gym.data.episodes import Episodes
 from psr_gym.data.rows import first_distinct
@@ -14,6 +14,7 @@ from psr_gym.data.symbols.fitting import fit_encode
 from psr_gym.data.symbols.signals import Signals
 from psr_gym.learning.latent.likelihood import LikelihoodLearner, is_blocked
 from psr_gym.learning.rewards import outcome_rewards
+from psr_gym.learning.samples import moves_smoothly
 from psr_gym.model.psr import PSR
 
 
@@ -54,8 +55,10 @@ class Planning(Method):
         self._modelled: object = None
 
     def precedence(self, episodes: Episodes) -> dict[int, int]:
-        # Clusters of measurements seldom make a good model, and a far plan on them is dear.
-        return super().precedence(episodes) if _is_discrete(episodes) else {NEAR: 3}
+        if _is_discrete(episodes):
+            return super().precedence(episodes)
+        # Clusters seldom model measurements well, and never a smooth motion. A far plan is dear.
+        return {} if moves_smoothly(episodes) else {NEAR: LATE}
 
     def learn(self, task: Task) -> Policy:
         if task.episodes is not self._modelled:

@@ -10,13 +10,13 @@ from psr_agents.q_network.inputs import FeatureStore
 from psr_agents.q_network.learner import QLearner
 from psr_agents.rewards import usual_wait
 from psr_agents.training.evidence import FAR, MIDDLE, NEAR
-from psr_agents.training.methods.base import Method, Task
+from psr_agents.training.methods.base import LATE, Method, Task
 from psr_gym import checks
 from psr_gym.data.episodes import Episodes
 from psr_gym.learning.history.parts import PartsLearner
 from psr_gym.learning.history.selection import HistoryLearner
 from psr_gym.learning.linear.kalman import KalmanLearner
-from psr_gym.learning.samples import FEW_VALUES, is_noisy
+from psr_gym.learning.samples import moves_smoothly
 from psr_gym.trackers.base import Tracker
 from psr_gym.trackers.side_by_side import SideBySide
 from psr_gym.trackers.visits import Visits
@@ -26,15 +26,17 @@ from psr_gym.workers import one_blas_thread
 
 @dataclass
 class QLearning(Method):
-    """Trains a Q-network on the statistics that `HistoryLearner` selects, beside the state of a
-    PSR of each predictable part of the observation and which of its states the episode has visited.
+    """Trains a Q-network on the statistics that `HistoryLearner` selects, beside latent states:
+    a PSR's for each predictable part of the observation, with the `Visits` of the first, and a
+    Kalman filter's for noisy measurements.
 
     It needs no model of the whole observation, so it suits large and continuous ones.
 
     Attributes:
         frames: For a baseline that differs in memory alone: the network sees only this many of
             the latest steps, or with 0 only the observation.
-        history, parts: Whether the memory has each of these beside the latest step.
+        history, latent: Whether the memory has the statistics, and the PSRs and the filter, beside
+            the latest step.
         few_actions, most_actions: With more, the statistics of each action, and then its `Visits`,
             would outweigh all other features, and are left out.
         long_wait: If the reward stays the same for so many steps, the far horizon is tried too.
@@ -43,7 +45,7 @@ class QLearning(Method):
 
     frames: int | None = None
     history: bool = True
-    parts: bool = True
+    latent: bool = True
     few_actions: int = 8
     most_actions: int = 32
     refit_growth: float = 1.9
@@ -66,13 +68,11 @@ class QLearning(Method):
     def precedence(self, episodes: Episodes) -> dict[int, int]:
         # Where the reward changes at most steps, what an action earns mostly shows soon.
         if usual_wait(episodes) > self.long_wait:
-            return {MIDDLE: 0, FAR: 0, NEAR: 2}
+            return {MIDDLE: 0, FAR: 0, NEAR: LATE}
         # A smooth motion is predictable far ahead, and with no ends there is only the long run.
-        readings = episodes.observation_rows[:, episodes.observation_layout.sizes == 0].T
-        is_smooth = any(len(np.unique(it)) > FEW_VALUES and not is_noisy(it) for it in readings)
-        if is_smooth or not episodes.terminated.any():
-            return {MIDDLE: 0, NEAR: 2}
-        return {NEAR: 0, MIDDLE: 2}
+        if moves_smoothly(episodes) or not episodes.terminated.any():
+            return {MIDDLE: 0, NEAR: LATE}
+        return {NEAR: 0, MIDDLE: LATE}
 
     def learn(self, task: Task) -> Policy:
         if task.episodes.n_steps >= self.refit_growth * self._modelled_steps:
@@ -91,21 +91,24 @@ class QLearning(Method):
         episodes = task.episodes
         if self.frames is not None:
             return Window.of(episodes, max(self.frames, 1), actions=self.frames > 0)
-        options = {"random_state": int(task.rng.integers(2**31)), "rewards": task.reward_input}
-        few_actions = episodes.action_layout.n <= self.most_actions
-        self._history.set_params(
-            endless=task.endless, per_action=episodes.action_layout.n <= self.few_actions, **options
-        )
-        models = self._parts.set_params(**options).fit(episodes).models_ if self.parts else []
-        filters = [it for it in [KalmanLearner(**options).fit(episodes).tracker_] if it]
-        memories: list[Tracker] = [
-            self._history.fit(episodes, beside=models + filters).tracker_
-            if self.history
-            else Window.of(episodes, rewards=task.reward_input)
-        ]
-        memories += [Visits(model) if few_actions else model for model in models]
-        memories += filters
-        return SideBySide(memories) if len(memories) > 1 else memories[0]
+        n_actions, seed = episodes.action_layout.n, int(task.rng.integers(2**31))
+        options = {"random_state": seed, "rewards": task.reward_input}
+        latent: list[Tracker] = []
+        if self.latent:
+            latent += self._parts.set_params(**options).fit(episodes).models_
+            latent += filter(None, [KalmanLearner(**options).fit(episodes).tracker_])
+        if self.history:
+            self._history.set_params(
+                endless=task.endless, per_action=n_actions <= self.few_actions, **options
+            )
+            shown: Tracker = self._history.fit(episodes, beside=latent).tracker_
+        else:
+            shown = Window.of(episodes, rewards=task.reward_input)
+        # In an episode that never ends, every state has soon been visited.
+        can_visit = n_actions <= self.most_actions and not task.endless
+        if self.latent and self._parts.models_ and can_visit:
+            latent[0] = Visits(latent[0], recent=True)
+        return SideBySide([shown, *latent]) if latent else shown
 
 
 class FeatureLearning:
