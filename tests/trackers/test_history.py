@@ -196,3 +196,13 @@ def test_statistics_are_named_in_the_users_words():
 def test_a_statistic_that_the_kernel_could_not_run_is_refused(statistic):
     with pytest.raises(ValueError):
         history_of(random_episodes(np.random.default_rng(0)), statistic)
+
+
+def test_histories_that_differ_only_in_a_number_have_different_fingerprints():
+    episodes = Episodes.from_arrays(np.zeros((1, 3, 2)))
+    layouts = episodes.observation_layout, episodes.action_layout
+    traces = [
+        Statistic(Kind.TRACE, Statistic(Kind.READING, number=component), rate)
+        for component, rate in ((0, 0.5), (1, 0.5), (0, 0.1))
+    ]
+    assert len({History(*layouts, [Shown(it)]).fingerprint for it in traces}) == 3

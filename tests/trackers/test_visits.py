@@ -60,3 +60,15 @@ def test_a_model_whose_state_is_no_belief_is_refused():
     _, model = torus()
     with pytest.raises(ValueError, match="belief"):
         Visits(replace(model, normalizer=2 * model.normalizer))
+
+
+def test_the_trace_of_a_first_visit_fades_and_is_not_renewed(tmp_path):
+    env, model = torus()
+    episode = collect(env, 40, seed=0)[:1]
+    Visits(model, recent=True).save(tmp_path / "visits")
+    features = Visits.load(tmp_path / "visits").transform(episode)
+    np.testing.assert_array_equal(features[:, :-25], Visits(model).transform(episode))
+    cells, firsts = np.unique(features[:, :25].argmax(axis=1), return_index=True)
+    ages = np.arange(len(features))[:, None] - firsts
+    expected = np.where((ages >= 0) & (0.9**ages > 0.1), 0.9**ages, 0)
+    np.testing.assert_allclose(features[:, -25:][:, cells], expected, atol=1e-5)

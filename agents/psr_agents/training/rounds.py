@@ -10,14 +10,14 @@ from psr_agents.training.evidence import CHANGE_EPISODES, FEW_EPISODES, Contende
 from psr_agents.training.practice import Span
 from psr_agents.training.run import Run
 from psr_agents.training.state import RANDOM
-from psr_agents.training.turns import explore, has_signal, search, search_share
+from psr_agents.training.turns import Plight, explore, has_signal, search, search_share
 from psr_gym.data.episodes import Episodes
 from psr_gym.data.spaces import Layout
 from psr_gym.trackers.window import Window
 
 _SCORED_SHARE = 0.25  # Of the usual random play, which given data cannot replace: it is scored.
 _LUCK = 2  # Times the range of a few scores, which the best of very many can lie beyond them.
-_NEAR_SHARE, _FAR_SHARE = 0.002, 0.1  # Of the range of all scores.
+_NEAR_SHARE, _FAR_SHARE, _GAMBLING_SHARE = 0.002, 0.1, 0.5  # Of the range of all scores.
 
 
 def play_at_random(run: Run) -> None:
@@ -29,7 +29,7 @@ def play_at_random(run: Run) -> None:
     end, spare = practice.steps + steps, int(run.settings.search_share * steps)
     practice.explore(Span(end - spare, limit), run.rng(), telling=telling)
     played, ended = practice.batches[-1], list(practice.endings)
-    searched = int(search_share(run, is_stuck=False) * steps)
+    searched = int(search_share(run, Plight()) * steps)
     if 2 * searched < spare and practice.steps < end - searched and practice.can_play(limit):
         practice.explore(Span(end - searched, limit), run.rng(), telling=telling)
         played, ended = Episodes.concatenate(practice.batches[-2:]), list(practice.endings)
@@ -54,8 +54,8 @@ def play_round(run: Run) -> None:
     fresh = run.learn(max(affordable, 1))
     if fresh and affordable > 1:
         _compare(run, fresh, allowance if len(fresh) > 1 else allowance // 2)
-    is_stuck = _review(run)
-    explore(run, run.contest.explorers(list(fresh)), end, is_stuck)
+    plight = _review(run)
+    explore(run, run.contest.explorers(list(fresh)), end, plight)
     run.state.round += 1
     run.sync()
     run.contest.prune()
@@ -89,13 +89,12 @@ def _headroom(run: Run) -> tuple[float, float]:
     return (scores.max() - best) / np.ptp(scores), (scores.max() - worst) / np.ptp(scores)
 
 
-def _review(run: Run) -> bool:
+def _review(run: Run) -> Plight:
     """A leader that is stuck shows nothing about its rivals: one that is no better than random
-    play, or never near a reward that exploring met. One that cannot be bettered needs none.
-    Says whether it is stuck."""
+    play, or never near a reward that exploring met. One that cannot be bettered needs none."""
     at_best, at_worst = _headroom(run)
     if is_stuck := at_best > _FAR_SHARE or not run.contest.beats_random():
         run.contest.reprieve()
     elif at_worst < _NEAR_SHARE:
         run.contest.postpone()
-    return is_stuck
+    return Plight(is_stuck, at_worst > _GAMBLING_SHARE)

@@ -1,6 +1,7 @@
 """How a round's exploring steps are shared among the ways to explore."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
@@ -26,19 +27,29 @@ def has_signal(run: Run) -> bool:
     return bool(np.ptp(episodes.rewards) or (episodes.terminated.any() and episodes.rewards[0]))
 
 
-def search_share(run: Run, is_stuck: bool) -> float:
+class Plight(NamedTuple):
+    """How the leader fares: no better than others, or well in some episodes and badly in others.
+    Either may be for want of something that only a search would find."""
+
+    is_stuck: bool = False
+    gambles: bool = False
+
+
+def search_share(run: Run, plight: Plight) -> float:
     """The share of exploring that goes to searching. It is small once a prize is well known: a
     reward near the highest that is the exception, as the mere absence of a cost is not."""
     settings, rewards = run.settings, run.episodes().rewards
+    if plight.is_stuck:
+        return settings.search_share
     share = settings.search_share * (1 - run.practice.steps / run.schedule.last_learning)
-    if is_stuck:
-        return share
     is_top = rewards >= rewards.max() - _TOP_SHARE * np.ptp(rewards)
     has_prize = is_top.sum() >= _WELL_KNOWN and is_top.mean() < _EXCEPTIONAL
+    if has_prize and plight.gambles:
+        return share
     return share * min(_AFTER_A_PRIZE if has_prize else 1, settings.search_steps / run.budget)
 
 
-def explore(run: Run, contenders: list[Contender], end: int, is_stuck: bool) -> None:
+def explore(run: Run, contenders: list[Contender], end: int, plight: Plight) -> None:
     """Search, less and less as the run goes on. Then explore around the policies: half with many
     random actions, and half with few, which reaches further. Where only the near future counts,
     or nothing ever ends, the first half is in short episodes."""
@@ -46,7 +57,7 @@ def explore(run: Run, contenders: list[Contender], end: int, is_stuck: bool) -> 
     if not practice.can_play(limit):
         return
     end, explorers = min(end, limit), [run.learning.explorer(each) for each in contenders]
-    share = search_share(run, is_stuck) if has_signal(run) else 1
+    share = search_share(run, plight) if has_signal(run) else 1
     search(run, explorers[0], Span(practice.steps + int(share * (end - practice.steps)), limit))
     short, (often, seldom) = run.schedule.short_episode(run.episodes()), settings.random_rates
     is_cut = run.schedule.discount is not None or not run.episodes().terminated.any()
@@ -63,7 +74,7 @@ def search(run: Run, policy: Policy | None, span: Span) -> None:
     hold = min(int(episodes.lengths.max()), run.settings.longest_hold)
     routes, often = routes_to_rare_places(episodes, run.rng(2)), run.settings.random_rates[0]
     run.wandering = run.wandering or Wandering(run.practice.player, Places(episodes), run.rng(3))
-    turns: list[Turn] = [(run.wandering, None, 3), (None, Way(longest_hold=hold), 2)]
+    turns: list[Turn] = [(run.wandering, None, 6), (None, Way(longest_hold=hold), 2)]
     turns.append((None, Way(restarts=True), 2))
     if routes:
         turns.append((None, Way(1, math.inf, near, True, routes), 1))

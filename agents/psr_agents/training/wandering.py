@@ -12,6 +12,7 @@ from psr_gym.data.steps import RESET, Steps
 _DISCOUNT = 0.95  # Per move between places. What is untried draws from about 20 moves away.
 _RATE = 0.7  # Of an update. Nearly all, since the costs keep changing.
 _MOST_PLACES = 100_000  # Bounds the memory. Past it, the table starts anew.
+_VALUE, _SPENT, _PATIENCE, _ARRIVALS = range(4)  # What a place's table has for each move.
 
 
 class Places:
@@ -41,14 +42,18 @@ class Wandering(Actor):
 
     A move is an action held until the place changes. It is given up after as many steps as it has
     taken in vain before, so a long featureless way is crossed after a few doublings.
+
+    In every other episode it roams instead: it draws among the moves that lead somewhere. That
+    joins distant places in new orders, which shows what one of them tells about another.
     """
 
     def __init__(self, player: Player, places: Places, rng: np.random.Generator) -> None:
         self._player, self._places, self._rng = player, places, rng
-        self._table: dict[int, np.ndarray] = {}  # Rows of values, steps spent and patience.
+        self._table: dict[int, np.ndarray] = {}
         self._rows, copies = np.zeros_like(player.rows), range(player.n_copies)
         self._at = [self._entry(row) for row in self._rows]
         self._actions, self._held = [0 for _ in copies], [0 for _ in copies]
+        self._roams = [False for _ in copies]
         self._trails: list[list[tuple]] = [[] for _ in copies]
 
     def actor(self, player: Player) -> Actor:
@@ -58,8 +63,8 @@ class Wandering(Actor):
         if (key := hash(tuple(place.tolist()))) not in self._table:
             if len(self._table) * self._player.acted.n > 10 * _MOST_PLACES:
                 self._table.clear()
-            self._table[key] = np.zeros((3, self._player.acted.n))
-            self._table[key][2] = 1
+            self._table[key] = np.zeros((4, self._player.acted.n))
+            self._table[key][_PATIENCE:] = 1
         return self._table[key]
 
     def observe(self, steps: Steps) -> None:
@@ -67,18 +72,20 @@ class Wandering(Actor):
             earlier = row if action == RESET else self._rows[copy]
             left, here = self._at[copy], self._entry(self._places.of(row, earlier))
             self._rows[copy], self._at[copy] = row, here
-            here[0, mask == 0] = -math.inf if mask.any() else 0
+            here[_VALUE, mask == 0] = -math.inf if mask.any() else 0
             if action == RESET:
-                self._held[copy] = 0
+                self._held[copy], self._roams[copy] = 0, self._rng.random() < 0.5
                 while self._trails[copy]:  # Backwards, which carries news to the start at once.
                     _back_up(*self._trails[copy].pop())
                 continue
             self._held[copy] += 1
-            left[1, action] += 1
+            left[_SPENT, action] += 1
             if here is left and not ended and mask[action]:
-                if self._held[copy] < left[2, action]:
+                if self._held[copy] < left[_PATIENCE, action]:
                     continue
-                left[2, action] *= 2
+                left[_PATIENCE, action] *= 2
+            else:
+                left[_ARRIVALS, action] += 1
             self._held[copy] = 0
             self._trails[copy].append((left, action, left if ended else here))
             _back_up(*self._trails[copy][-1])
@@ -86,13 +93,16 @@ class Wandering(Actor):
     def choose(self) -> np.ndarray:
         for copy, entry in enumerate(self._at):
             if not self._held[copy]:
-                allowed, values = self._player.masks[copy] != 0, np.maximum(entry[0], -1e9)
-                ties = self._rng.random(len(allowed)) * 1e-3
-                self._actions[copy] = int((values + ties + 1e10 * allowed).argmax())
+                allowed, values = self._player.masks[copy] != 0, np.maximum(entry[_VALUE], -1e9)
+                noise = self._rng.gumbel(size=len(allowed))
+                scores = values + 1e-4 * noise
+                if self._roams[copy]:  # The patience is about the steps that were spent in vain.
+                    scores = noise - 2 * np.log1p(entry[_PATIENCE] / entry[_ARRIVALS])
+                self._actions[copy] = int((scores + 1e10 * allowed).argmax())
         return np.array(self._actions)
 
 
 def _back_up(left: np.ndarray, action: int, reached: np.ndarray) -> None:
-    target = _DISCOUNT * max(reached[0].max(), -1e3) - math.log1p(left[1, action])
-    known = left[0, action] if left[0, action] > -math.inf else target
-    left[0, action] = known + _RATE * (target - known)
+    target = _DISCOUNT * max(reached[_VALUE].max(), -1e3) - math.log1p(left[_SPENT, action])
+    known = left[_VALUE, action] if left[_VALUE, action] > -math.inf else target
+    left[_VALUE, action] = known + _RATE * (target - known)

@@ -9,7 +9,6 @@ import numpy as np
 import psr_agents
 from benchmarks.quality import problems
 from benchmarks.yardsticks import command_line, markdown, timed
-from psr_agents.evaluation import DEFAULT_MAX_STEPS
 
 
 class Task(NamedTuple):
@@ -17,7 +16,6 @@ class Task(NamedTuple):
     steps: int
     episodes: int
     baselines: bool = False
-    per_step: bool = False
 
 
 def popgym(name):
@@ -72,26 +70,34 @@ TASKS = {
     "TMaze50": Task(lambda: problems.TMaze(50), 20_000, 50),
     "TMaze200": Task(lambda: problems.TMaze(200), 200_000, 50),
     "Errand": Task(problems.Errand, 50_000, 100),
-    "Maintenance": Task(problems.Maintenance, 50_000, 10, per_step=True),
     "PocMan": Task(lambda: gym.make("psr_gym:psr_gym/PocMan-v0"), 1_000_000, 1_000),
 }
 
 
-def measure(name, seed, baselines):
+WITHOUT = {
+    "nothing": {},
+    "latent": {"methods": [psr_agents.QLearning(latent=False), psr_agents.Scoring()]},
+    "history": {"methods": [psr_agents.Planning(), psr_agents.QLearning(history=False)]},
+    "search": {"settings": psr_agents.Settings(search_share=0)},
+}
+"""The arguments of `train` that leave one part out."""
+
+
+def measure(name, seed, baselines, without):
     task = TASKS[name]
-    env, unit = task.make(), DEFAULT_MAX_STEPS if task.per_step else 1
+    env = task.make()
 
     def earned(training):
         result = psr_agents.evaluate(env, training.policy, task.episodes, seed=1)
-        return f"{result.mean / unit:.3f} ± {result.margin / unit:.3f}"
+        return f"{result.mean:.3f} ± {result.margin:.3f}"
 
-    result, seconds = timed(psr_agents.train, env, task.steps, seed=seed)
+    result, seconds = timed(psr_agents.train, env, task.steps, seed, **WITHOUT[without])
     gigabytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
     others = ["", ""]
     if baselines and task.baselines:
         methods = ([psr_agents.QLearning(frames)] for frames in (0, 4))
         others = [earned(psr_agents.train(env, task.steps, seed, methods=own)) for own in methods]
-    random = psr_agents.evaluate(env, None, min(task.episodes, 300), seed=1).mean / unit
+    random = psr_agents.evaluate(env, None, min(task.episodes, 300), seed=1).mean
     return (
         name,
         seed,
@@ -109,12 +115,13 @@ if __name__ == "__main__":
     parser = command_line(__doc__, quick="leave out the fixed memories")
     parser.add_argument("names", nargs="*", default=list(TASKS), help=", ".join(TASKS))
     parser.add_argument("--seeds", type=int, default=1)
+    parser.add_argument("--without", choices=WITHOUT, default="nothing", help="for an ablation")
     options = parser.parse_args()
     header = ["Task", "Seed", "Steps", "Return", "Won by", "Seconds", "Peak GB so far"]
     markdown(
         [*header, "Random", "Memoryless", "Frame stack"],
         (
-            measure(name, seed, not options.quick and seed == 0)
+            measure(name, seed, not options.quick and seed == 0, options.without)
             for name in options.names
             for seed in range(options.seeds)
         ),

@@ -162,7 +162,8 @@ class Grammar:
         yield lag, (streams, _alike(_NEAR_LAGS))
         yield lag, (streams, [(steps, steps**-0.5) for steps in far_lags])
         yield (lambda of: Statistic(Kind.FIRST, of)), (streams,)
-        yield (lambda event: last(event.of, event)), ([it for it in events if _is_unusual(it[0])],)
+        unusual, ends = [it for it in events if _is_unusual(it[0])], _alike([Kind.LAG, Kind.FIRST])
+        yield (lambda event, kind: Statistic(kind, event.of, when=event)), (unusual, ends)
         yield (lambda event: Statistic(Kind.SUM, ONE, since=event)), (events,)
         yield average, (summable, averages)
         changes = [(Kind.LAG, steps) for steps in (1, 2, 4)] + [(Kind.TRACE, it) for it in _RATES]

@@ -84,14 +84,15 @@ def _sensors(episodes: Episodes, rewards: bool) -> Sensors | None:
     if episodes.observation_layout.width > _WIDEST:
         return None
     window = Window.of(episodes)
-    latest = window.transform(episodes)[episodes.observed]
+    latest, rows = (
+        it[episodes.observed] for it in (window.transform(episodes), episodes.observation_rows)
+    )
     numbers = window.numbers.items()
-    measured = {at: it for at, it in numbers if len(np.unique(latest[:, at])) > FEW_VALUES}
+    measured = {at: it for at, it in numbers if len(np.unique(rows[:, it])) > FEW_VALUES}
     if not measured or latest.shape[1] > _WIDEST:
         return None
     shown = [at for at in np.flatnonzero(np.ptp(latest, axis=0)) if at not in measured]
-    readings = episodes.observation_rows[episodes.observed][:, [*measured.values()]]
-    values = np.hstack([latest[:, shown], readings]).astype(float)
+    values = np.hstack([latest[:, shown], rows[:, [*measured.values()]]]).astype(float)
     fences = fences_of(values).clip(-MAX_MAGNITUDE, MAX_MAGNITUDE)
     usual = np.ma.masked_array(values, (values < fences[0]) | (values > fences[1]))
     scales = np.vstack([usual.mean(axis=0), usual.std(axis=0), fences]).data

@@ -5,10 +5,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from psr_agents import Agent, FeatureLearning, QNetwork
-from psr_agents.q_network import learner
+from psr_agents.q_network import inputs as kept
 from psr_agents.q_network.agent import activations
 from psr_agents.q_network.descent import Descent
-from psr_agents.q_network.learner import QLearner, lambda_returns
+from psr_agents.q_network.learner import QLearner
+from psr_agents.q_network.targets import lambda_returns
 from psr_gym import Episodes, PredictiveState, SideBySide, Window, collect
 
 
@@ -115,7 +116,7 @@ def test_values_survive_when_the_features_change_places():
 def test_keeping_features_changes_nothing(monkeypatch):
     data, values = collect(Echo(), 500, seed=0), []
     for room in (0, 1 << 30):
-        monkeypatch.setattr(learner, "_MAX_KEPT_BYTES", room)
+        monkeypatch.setattr(kept, "_MAX_KEPT_BYTES", room)
         learning, tracker = QLearner(0.5, np.random.default_rng(0)), window(data, 2)
         learning.fit(tracker, data[:5], 1_000)
         values.append(all_values(tracker, learning.fit(tracker, data, 1_000), data))

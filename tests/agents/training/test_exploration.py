@@ -5,10 +5,11 @@ import numpy as np
 import pytest
 
 import psr_gym
-from benchmarks.quality.problems import Corridor, Lock, TMaze, with_noise
-from psr_agents import PointBased, Policy, Scoring, evaluate, train
+from benchmarks.quality.problems import Corridor, Errand, Lock, Maintenance, TMaze, with_noise
+from psr_agents import PointBased, Policy, QLearning, Scoring, evaluate, train
 from psr_agents.rewards import conditioner
 from psr_agents.training.exploring import routes_to_rare_places
+from psr_agents.training.methods.base import Task
 from psr_agents.training.wandering import Places, Wandering
 from psr_gym.data.collect.players import player_of
 from psr_gym.envs.pomdp import random_pomdp
@@ -96,8 +97,29 @@ def test_what_is_learned_about_one_action_carries_to_the_others(tmp_path):
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("env", "steps", "optimum"),
-    [(with_noise(Corridor(12)), 5_000, 1), (TMaze(20), 20_000, 4), (Lock(), 30_000, 297)],
-    ids=["noisy corridor", "T-maze", "lock"],
+    [
+        (with_noise(Corridor(12)), 5_000, 1),
+        (TMaze(50), 20_000, 4),
+        (Lock(), 30_000, 297),
+        (Errand(4), 20_000, 1),
+    ],
+    ids=["noisy corridor", "T-maze", "lock", "errand"],
 )
 def test_train_reaches_the_optimum(env, steps, optimum):
     assert evaluate(env, train(env, steps, seed=0).policy, 20, seed=1).mean >= 0.95 * optimum
+
+
+@pytest.mark.slow
+def test_an_endless_task_is_planned_for_its_reward_per_step():
+    policy = train(Maintenance(), 30_000, seed=0, methods=[QLearning()]).policy
+    assert "Kalman filter" in policy.explain()
+    # Replacing at the best fixed interval earns -127.
+    assert evaluate(Maintenance(), policy, 2, seed=1, max_steps=10_000).mean > -115 * 10_000
+
+
+@pytest.mark.parametrize("left_out", ["history", "latent"])
+def test_a_part_of_the_memory_can_be_left_out(left_out):
+    episodes = psr_gym.collect(gym.make("psr_gym/PocMan-v0", maze="micro"), 2_000, seed=0)
+    task = Task(episodes, 0.9, np.random.default_rng(0))
+    shown = repr(QLearning(**{left_out: False}).learn(task).tracker)
+    assert ("History" in shown, "Visits" in shown) == (left_out != "history", left_out != "latent")
