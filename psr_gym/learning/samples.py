@@ -24,6 +24,7 @@ def sample_of(episodes: Episodes, steps: int, rng: np.random.Generator) -> Episo
 def is_noisy(readings: np.ndarray) -> bool:
     """Whether most of some successive readings lie off the line through the two before them."""
     readings = readings[~np.isnan(readings)]
+    readings = readings[np.diff(readings, prepend=np.nan) != 0]  # A slow sensor repeats itself.
     if len(readings) < 3:
         return False
     low, high = np.quantile(readings, [0.05, 0.95])
@@ -32,7 +33,9 @@ def is_noisy(readings: np.ndarray) -> bool:
 
 def moves_smoothly(episodes: Episodes) -> bool:
     """Whether some component is a measurement that is not noisy."""
-    readings = episodes.observation_rows[:, episodes.observation_layout.sizes == 0].T
+    readings = episodes.observation_rows[episodes.observed][
+        :, episodes.observation_layout.sizes == 0
+    ].T
     return any(len(np.unique(it)) > FEW_VALUES and not is_noisy(it) for it in readings)
 
 

@@ -1,5 +1,7 @@
 """The Kalman filter against Gaussian conditioning by brute force, and what is learned for it."""
 
+from dataclasses import replace
+
 import gymnasium as gym
 import numpy as np
 import pytest
@@ -10,6 +12,7 @@ import psr_gym
 from benchmarks.quality.problems import Maintenance, only
 from psr_gym import Episodes, KalmanFilter, KalmanLearner, PredictiveState, collect
 from psr_gym.learning.linear.maximisation import Signals, expected_states
+from psr_gym.learning.samples import moves_smoothly
 from psr_gym.trackers.kalman import LinearSystem, run_filter
 
 
@@ -67,7 +70,8 @@ def drifting(seed, unit=1.0, level=0.0):
 
 
 @pytest.mark.parametrize(
-    ("unit", "level", "outlier"), [(1, 0, None), (1e-6, 0, None), (10, 1e9, None), (1, 0, -999)]
+    ("unit", "level", "outlier"),
+    [(1, 0, None), (1e-6, 0, None), (10, 1e9, None), (1e20, 0, None), (1, 0, -999)],
 )
 def test_evidence_adds_up_whatever_the_scale_and_the_outliers(unit, level, outlier):
     (_, learned), (truth, tested) = drifting(0, unit, level), drifting(1, unit, level)
@@ -77,6 +81,21 @@ def test_evidence_adds_up_whatever_the_scale_and_the_outliers(unit, level, outli
     assert tracker.rank == 1
     features = tracker.transform(Episodes.from_arrays(tested))
     assert explained(features, truth) > 0.67  # One reading explains 0.2, and the true filter 0.75.
+
+
+def test_a_slow_sensor_and_a_huge_clock_beside_it_are_no_obstacle():
+    held = drifting(0)[1][:, ::4].repeat(4, axis=1)
+    clock = 1.8e15 + 1e6 * np.arange(held.size).reshape(held.shape)
+    episodes = Episodes.from_arrays(np.stack([held, clock], axis=2))
+    tracker = KalmanLearner(random_state=0).fit(episodes).tracker_
+    assert np.isfinite(tracker.transform(episodes)).all()
+
+
+def test_placeholders_of_missing_readings_do_not_make_noise_look_smooth():
+    noise = Episodes.from_arrays(100 + np.random.default_rng(0).normal(size=(300, 10)))
+    gaps = np.arange(3_000) % 10 == 9
+    rows = noise.observation_rows * ~gaps[:, None]
+    assert not moves_smoothly(replace(noise, observation_rows=rows, missing=gaps))
 
 
 def test_exact_readings_and_pure_noise_need_no_filter():

@@ -188,7 +188,12 @@ class Grammar:
         if self._per_action and not self._acted.n_amounts:
             own = _alike([(ACTION, CONSIDERED, self._acted.n)])
             near = [((ACTION, at, self._acted.n), 1.0) for at in self.neighbours()]
-            yield keyed, (contents, own)
+            traces = [
+                (Statistic(Kind.TRACE, of, rate), weight)
+                for of, weight in self._quantities
+                for rate in _RATES[:3]
+            ]
+            yield keyed, (contents + traces, own)
             yield keyed, (contents, near)
             yield recognised, (labels, own)
             chosen = [

@@ -13,10 +13,11 @@ from psr_gym.data.symbols.clusters import fences_of
 from psr_gym.learning.linear.maximisation import Signals, maximised
 from psr_gym.learning.samples import FEW_VALUES, is_noisy, sample_of, whitening
 from psr_gym.trackers.kalman import KalmanFilter, Sensors
-from psr_gym.trackers.window import MAX_MAGNITUDE, Window
+from psr_gym.trackers.window import Window
 from psr_gym.workers import one_blas_thread
 
 _WIDEST = 96  # Features of the latest step. The time of a fit grows with their square.
+_FARTHEST = 1e4  # Spreads from its middle, at which any value is clipped.
 _FEW_ACTIONS = 8  # Up to here, each has dynamics of its own.
 _MOST_EVENTS, _FEWEST_EVENTS = 8, 3  # Unusual rewards that get a regime, and the steps of each.
 _RATES = (1, 0.5, 0.25, 0.1, 0.03)  # Of the traces that sum up the past and the future.
@@ -93,11 +94,13 @@ def _sensors(episodes: Episodes, rewards: bool) -> Sensors | None:
         return None
     shown = [at for at in np.flatnonzero(np.ptp(latest, axis=0)) if at not in measured]
     values = np.hstack([latest[:, shown], rows[:, [*measured.values()]]]).astype(float)
-    fences = fences_of(values).clip(-MAX_MAGNITUDE, MAX_MAGNITUDE)
-    usual = np.ma.masked_array(values, (values < fences[0]) | (values > fences[1]))
-    scales = np.vstack([usual.mean(axis=0), usual.std(axis=0), fences]).data
+    # Quantiles, since a mean would follow the outliers, and a variance may overflow.
+    low, middle, high = np.quantile(values, [0.16, 0.5, 0.84], axis=0)
+    spreads = np.where(high > low, (high - low) / 2, np.ptp(values, axis=0))
+    reach = middle + np.outer([-_FARTHEST, _FARTHEST], spreads)
+    scales = np.vstack([middle, spreads, fences_of(values).clip(*reach)])
     columns = np.array(shown, int), np.array([*measured.values()])
-    return Sensors(window, *columns, np.asarray(scales), _switches(episodes, rewards))
+    return Sensors(window, *columns, scales, _switches(episodes, rewards))
 
 
 def _switches(episodes: Episodes, rewards: bool) -> np.ndarray:

@@ -1,6 +1,7 @@
 """The model-free method: a Q-network on a learned memory, or on a fixed one."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -92,7 +93,7 @@ class QLearning(Method):
         if self.frames is not None:
             return Window.of(episodes, max(self.frames, 1), actions=self.frames > 0)
         n_actions, seed = episodes.action_layout.n, int(task.rng.integers(2**31))
-        options = {"random_state": seed, "rewards": task.reward_input}
+        options: dict[str, Any] = {"random_state": seed, "rewards": task.reward_input}
         latent: list[Tracker] = []
         if self.latent:
             latent += self._parts.set_params(**options).fit(episodes).models_
