@@ -11,15 +11,16 @@ from .data.logs.reading import read_log as read_log
 from .data.shards import Shards as Shards
 from .data.symbols.signals import Signals as Signals
 from .learning.auto import AutoLearner as AutoLearner
-from .learning.auto import learn as learn
 from .learning.basis.criteria import HeldOutLikelihood as HeldOutLikelihood
 from .learning.basis.criteria import ModelEntropy as ModelEntropy
 from .learning.basis.criteria import OperatorBound as OperatorBound
 from .learning.basis.selector import BasisSelector as BasisSelector
 from .learning.basis.selector import LocalSearch as LocalSearch
+from .learning.default import learn as learn
 from .learning.history.parts import PartsLearner as PartsLearner
 from .learning.history.parts import find_parts as find_parts
 from .learning.history.selection import HistoryLearner as HistoryLearner
+from .learning.latent.gaussian import GaussianLearner as GaussianLearner
 from .learning.latent.likelihood import LikelihoodLearner as LikelihoodLearner
 from .learning.linear.kalman import KalmanLearner as KalmanLearner
 from .learning.spectral.denoised import DenoisedLearner as DenoisedLearner

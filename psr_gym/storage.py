@@ -31,6 +31,9 @@ KINDS = {
     "codec": "psr_gym.data.symbols.codec:Codec",
     "PSR": "psr_gym.model.psr:PSR",
     "PSR with history": "psr_gym.model.with_history:PSRWithHistory",
+    "Gaussians": "psr_gym.model.gaussians:Gaussians",
+    "n-gram": "psr_gym.model.ngram:NGram",
+    "refinement": "psr_gym.model.refinement:Refinement",
     "window": "psr_gym.trackers.window:Window",
     "side by side": "psr_gym.trackers.side_by_side:SideBySide",
     "history": "psr_gym.trackers.history.tracker:History",
@@ -42,6 +45,7 @@ KINDS = {
     "point-based agent": "psr_agents.point_based.agent:PointBased",
     "Q-network": "psr_agents.q_network.agent:QNetwork",
     "action scorer": "psr_agents.q_network.scorer:ActionScorer",
+    "supported agent": "psr_agents.offline.behaviour:Supported",
     "random agent": "psr_agents.random_agent:RandomAgent",
     "policy": "psr_agents.policy:Policy",
 }
@@ -65,6 +69,12 @@ _NEW_IN_VERSION_2 = {
     "fences",
     "sensors",
     "recent",
+    "partial",
+    "sums_gaps",
+    "gaussians",
+    "habits",
+    "ngram",
+    "refinement",
 }
 """Fields that are left out when None. A file without them is of version 1, for any release."""
 

@@ -9,12 +9,13 @@ import zipfile
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from gymnasium import spaces
 from gymnasium.vector.utils import batch_space
 
 from psr_agents import Agent
-from psr_gym import PSR, Episodes, checks, storage
+from psr_gym import PSR, Episodes, checks, read_log, storage
 from psr_gym.trackers.base import Tracker
 
 STORED = Path(__file__).parent / "stored" / "version1"
@@ -73,6 +74,20 @@ def test_files_of_version_1_open_whole(saved_again, tmp_path):
     assert model.origin["learner"] == "LikelihoodLearner"
     assert log_model.observation_layout.labels == [None, ["off", "on"]]
     assert episodes.action_masks.shape == (315, 4)
+
+
+def test_pinned_models_and_policies_of_logs_give_their_first_results():
+    folder = STORED.parent / "logs"
+    expected = json.loads((folder / "expected.json").read_text())
+    read = {path.stem: storage.load(path) for path in folder.glob("*.psr")}
+    log = read_log(pd.DataFrame(expected.pop("log")), like=read["policy"].tracker)
+    found = {
+        "refined": read["refined"].predict_proba(read["episodes"])[:, 1],
+        "gaussian": read["gaussian"].latent.smooth(Episodes.from_arrays([[0, 2.5, 5]]))[:, 0],
+        "policy": read["policy"].action_values(log)[:, 1],
+    }
+    for name, values in expected.items():
+        np.testing.assert_allclose(found[name], values, rtol=1e-4, atol=1e-6, err_msg=name)
 
 
 def version_of(path):

@@ -3,6 +3,9 @@ from .evaluation import Evaluation as Evaluation
 from .evaluation import evaluate as evaluate
 from .fitted_q.agent import FittedQ as FittedQ
 from .forecaster import Forecaster as Forecaster
+from .offline.estimation import estimate as estimate
+from .offline.training import OfflineTraining as OfflineTraining
+from .offline.training import train_offline as train_offline
 from .point_based.agent import PointBased as PointBased
 from .policy import Policy as Policy
 from .q_network.agent import QNetwork as QNetwork

@@ -9,6 +9,7 @@ from psr_gym.data.actions import ActionLayout, best_allowed
 from psr_gym.data.collect.actors import Actor, CallingActor
 from psr_gym.data.collect.players import Player
 from psr_gym.data.spaces import Layout
+from psr_gym.data.steps import Steps
 from psr_gym.storage import FilePath, Storable
 from psr_gym.trackers.base import Tracker
 
@@ -52,6 +53,10 @@ class Agent(Storable):
         """How `collect` and `evaluate` run this agent."""
         self._require_fitted()
         seen, acted = self.observation_layout, self.action_layout
+        for tracker in player.trackers:
+            if tracker.feature_space == seen.space:
+                self.require_tracker(tracker)
+                return TrackingActor(tracker, self, player)
         seen.require_source(player.seen.space)
         if seen.numbers_like(player.seen) and acted.numbers_like(player.acted):
             return _Greedy(self, player)
@@ -87,3 +92,29 @@ class _Greedy(Actor):
     def choose(self) -> np.ndarray:
         values = np.asarray(self._agent.q_values(self._player.rows), float)
         return best_allowed(values, self._player.masks)
+
+
+class TrackingActor(Actor):
+    """An agent on a tracker's features. `order` is that of the tracker's components in a row."""
+
+    def __init__(
+        self, tracker: Tracker, agent: Agent, player: Player, order: np.ndarray | None = None
+    ) -> None:
+        self._tracker, self._agent, self._player, self._order = tracker, agent, player, order
+        self._memory = tracker.start(player.n_copies)
+        self._features = np.zeros((player.n_copies, agent.observation_layout.width), "f4")
+
+    def observe(self, steps: Steps) -> None:
+        if self._order is not None:
+            steps = steps._replace(rows=steps.rows.take(self._order, axis=1))
+        features = self._tracker.update(self._memory, steps)
+        if len(features) == len(self._features):
+            self._features = features
+        else:
+            self._features[steps.copies] = features
+
+    def values(self) -> np.ndarray:
+        return np.asarray(self._agent.q_values(self._features), float)
+
+    def choose(self) -> np.ndarray:
+        return best_allowed(self.values(), self._player.masks)

@@ -9,11 +9,11 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import Ridge
 from sklearn.neural_network import MLPRegressor
 
-from psr_agents.q_network.agent import standardised
 from psr_agents.q_network.basis import action_basis
 from psr_agents.q_network.descent import input_scales
 from psr_gym import checks
 from psr_gym.data.episodes import Episodes
+from psr_gym.model.perceptron import standardised
 from psr_gym.trackers.base import Tracker
 from psr_gym.trackers.window import Window
 from psr_gym.workers import one_blas_thread

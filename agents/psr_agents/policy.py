@@ -1,18 +1,25 @@
 """The one thing to deploy: a tracker and its agent."""
 
 import math
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from psr_agents.agent import Agent
+from psr_agents.agent import Agent, TrackingActor
 from psr_gym.data.actions import best_allowed
 from psr_gym.data.collect.actors import Actor
 from psr_gym.data.collect.players import Player
+from psr_gym.data.episodes import Episodes
 from psr_gym.data.readers import scalar_reward
-from psr_gym.data.steps import RESET, UNKNOWN_MASK, OneStep, Steps
+from psr_gym.data.steps import RESET, UNKNOWN_MASK, OneStep
+from psr_gym.model.names import action_names
 from psr_gym.storage import Record, Storable
 from psr_gym.trackers.base import Tracker
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_BATCH = 4_096
 
 
 class Policy(Storable):
@@ -94,6 +101,25 @@ class Policy(Storable):
         self._action = int(best_allowed(np.asarray(values, float), step.masks)[0])
         return acted.value(self._action)
 
+    def action_values(self, episodes: Episodes) -> np.ndarray:
+        """(positions, actions): what the agent expects of each action. One that it would never
+        take there, since a mask forbids it or its log never tried it, is NaN."""
+        features = self.tracker.transform(episodes)
+        runs = np.array_split(features, len(features) // _BATCH + 1)
+        values = np.vstack([self.agent.q_values(run) for run in runs]).astype(float)
+        is_open = (episodes.allowed != 0) if episodes.action_masks is not None else True
+        return np.where(is_open & np.isfinite(values), values, np.nan)
+
+    def advise(self, episodes: Episodes) -> "pd.DataFrame":
+        """For each running episode, the `action` to take now, and each action's value."""
+        import pandas as pd
+
+        values = self.action_values(episodes)[episodes.current_positions]
+        table = pd.DataFrame(values, columns=[f"value of {it}" for it in action_names(self._acted)])
+        best = np.nan_to_num(values, nan=-np.inf).argmax(axis=1)
+        table.insert(0, "action", [self._acted.value(at) for at in best])
+        return table.rename_axis("episode")
+
     def explain(self) -> str:
         """What the policy remembers and how it chooses, in the user's own names."""
         memories = "".join(f"\n- {line}" for line in self.tracker.describe())
@@ -105,9 +131,10 @@ class Policy(Storable):
 
     def actor(self, player: Player) -> Actor:
         """How `collect` and `evaluate` run this policy, on all copies at once."""
-        self._seen.require_space(player.seen.space)
-        self._acted.require_space(player.acted.space)
-        return _Batched(self, player)
+        for own, theirs in (self._seen, player.seen), (self._acted, player.acted):
+            if not (own.relabelled and own.numbers_like(theirs)):
+                own.require_space(theirs.space)
+        return TrackingActor(self.tracker, self.agent, player, self._seen.order_in(player.seen))
 
     def to_record(self) -> Record:
         parts = {"tracker": self.tracker, "agent": self.agent.acting_part()}
@@ -124,24 +151,3 @@ class Policy(Storable):
 
     def __repr__(self) -> str:
         return f"Policy({self.tracker}, {type(self.agent).__name__})"
-
-
-class _Batched(Actor):
-    def __init__(self, policy: Policy, player: Player) -> None:
-        self._tracker, self._agent, self._player = policy.tracker, policy.agent, player
-        self._order = self._tracker.observation_layout.order_in(player.seen)
-        self._memory = self._tracker.start(player.n_copies)
-        self._features = np.zeros((player.n_copies, self._agent.observation_layout.width), "f4")
-
-    def observe(self, steps: Steps) -> None:
-        if self._order is not None:
-            steps = steps._replace(rows=steps.rows.take(self._order, axis=1))
-        features = self._tracker.update(self._memory, steps)
-        if len(features) == len(self._features):
-            self._features = features
-        else:
-            self._features[steps.copies] = features
-
-    def choose(self) -> np.ndarray:
-        values = np.asarray(self._agent.q_values(self._features), float)
-        return best_allowed(values, self._player.masks)

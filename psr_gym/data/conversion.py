@@ -16,26 +16,29 @@ _OBSERVED, _REWARDED, _LABELS = "psr_gym_observed", "psr_gym_rewarded", "psr_gym
 def to_pandas(episodes: Episodes) -> pd.DataFrame:
     """A row per step, in the episodes' own labels, which `read_log` reads back.
 
-    A side of the observation that is not known at every step is left out, as are action masks.
+    What is unknown is blank. A side of the observation that adds nothing to the other is left
+    out, as are action masks.
     """
     before, acted = episodes.step_positions, episodes.action_layout
-    columns = {"episode": np.repeat(np.arange(len(episodes)), episodes.lengths)}
+    columns: dict[str, Any] = {"episode": np.repeat(np.arange(len(episodes)), episodes.lengths)}
 
-    def add(role: str, layout: Layout, rows: np.ndarray) -> None:
+    def add(role: str, layout: Layout, rows: np.ndarray, recorded: Any = True) -> None:
         for component, name in enumerate(layout.keys):
+            values = pd.Series(layout.labelled(component, rows[:, component]))
+            known = np.broadcast_to(recorded, rows.shape)[:, component]
             title = role if layout.width == 1 else f"{role}.{name}"
-            columns[title] = layout.labelled(component, rows[:, component])
+            columns[title] = values if known.all() else values.where(known)
 
-    known = [episodes.observed[positions].all() for positions in (before, before + 1)]
-    if not any(known):
-        raise ValueError("these episodes lack both first and last observations; convert them apart")
-    if known[0]:
-        add("observation", episodes.observation_layout, episodes.observation_rows[before])
+    seen, rows, recorded = episodes.observation_layout, episodes.observation_rows, episodes.recorded
+    firsts = episodes.first_positions
+    with_first, with_last = (recorded[at].any() for at in (firsts, firsts + episodes.lengths))
+    if with_first or not with_last:
+        add("observation", seen, rows[before], recorded[before])
     add("action", acted, episodes.action_rows())
     if episodes.rewarded.any():
         columns["reward"] = np.where(episodes.rewarded, episodes.rewards, np.nan)
-    if known[1]:
-        add("next_observation", episodes.observation_layout, episodes.observation_rows[before + 1])
+    if with_last:
+        add("next_observation", seen, rows[before + 1], recorded[before + 1])
     return pd.DataFrame(columns | {"terminated": episodes.terminal_steps})
 
 
@@ -52,10 +55,13 @@ def to_minari(episodes: Episodes, dataset_id: str, **metadata: Any) -> Any:
     )
     # As columns, since Minari cannot read a flat array back from Arrow.
     known = {
-        _OBSERVED: episodes.observed,
+        _OBSERVED: episodes.observed if episodes.partial is None else episodes.recorded,
         _REWARDED: np.insert(episodes.rewarded, episodes.first_steps, True),
     }
-    buffers, known = [], {key: flags[:, None] for key, flags in known.items() if not flags.all()}
+    buffers, known = (
+        [],
+        {key: flags.reshape(len(flags), -1) for key, flags in known.items() if not flags.all()},
+    )
     for episode, first in zip(numbered, episodes.first_positions, strict=True):
         last = np.arange(len(episode.rewards), 0, -1) == 1
         infos = {key: flags[first : first + len(last) + 1] for key, flags in known.items()}
@@ -98,6 +104,7 @@ def from_minari(dataset: Any) -> Episodes:
         dataset.observation_space,
         dataset.action_space,
     )
+    recorded = np.vstack(observed) if observed else None
     (names, labels), acted_as = dataset.storage.metadata.get(_LABELS, [(None, None)] * 2)
     return replace(
         episodes,
@@ -108,6 +115,7 @@ def from_minari(dataset: Any) -> Episodes:
             texts=episodes.observation_layout.texts.values(),
         ),
         action_layout=ActionLayout(dataset.action_space, *acted_as),
-        missing=~np.concatenate(observed).ravel() if observed else None,
+        missing=None if recorded is None else ~recorded.min(axis=1),
+        partial=recorded if recorded is not None and recorded.shape[1] > 1 else None,
         missing_rewards=~np.vstack([own[1:] for own in rewarded]).ravel() if rewarded else None,
     )

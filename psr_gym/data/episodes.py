@@ -14,6 +14,7 @@ from psr_gym.data.steps import RESET, UNKNOWN_MASK, Steps
 from psr_gym.storage import Record, Storable
 
 _RUN_ENTRIES = 1 << 17  # Few enough to stay in the processor's cache.
+_OPTIONAL = "action_masks", "missing", "missing_rewards", "amounts", "partial"
 
 
 class Episode(NamedTuple):
@@ -47,6 +48,8 @@ class Episodes(Storable):
         missing_rewards: (steps,), True where the reward was not recorded, or None. `rewards` has
             0 there, which no model takes for a reward.
         amounts: (steps, components), continuous actions as they were taken, or None.
+        partial: (positions, components), True for a component of a `missing` observation that
+            was recorded all the same, or None.
     """
 
     observation_layout: Layout
@@ -61,6 +64,7 @@ class Episodes(Storable):
     origin: Record = field(default_factory=dict)
     missing_rewards: np.ndarray | None = None
     amounts: np.ndarray | None = None
+    partial: np.ndarray | None = None
 
     def __post_init__(self) -> None:
         if not (isinstance(self.action_layout, ActionLayout) and isinstance(self.origin, dict)):
@@ -79,9 +83,10 @@ class Episodes(Storable):
             ("missing", bool, positions),
             ("missing_rewards", bool, self.n_steps),
             ("amounts", self.action_layout.dtype, self.n_steps, self.action_layout.n_amounts),
+            ("partial", bool, positions, seen.width),
         ):
             array = getattr(self, name)
-            if array is None and name in ("action_masks", "missing", "missing_rewards", "amounts"):
+            if array is None and name in _OPTIONAL:
                 continue
             if list(array.shape) != shape:
                 raise ValueError(f"{name} has shape {array.shape}, not {tuple(shape)}")
@@ -170,6 +175,8 @@ class Episodes(Storable):
             arrays["action_masks"] = np.concatenate([part.allowed for part in parts])
         if any(part.missing is not None for part in parts):
             arrays["missing"] = np.concatenate([~part.observed for part in parts])
+        if any(part.partial is not None for part in parts):
+            arrays["partial"] = np.concatenate([part.recorded for part in parts])
         if any(part.missing_rewards is not None for part in parts):
             arrays["missing_rewards"] = np.concatenate([~part.rewarded for part in parts])
         if acted.n_amounts:
@@ -183,13 +190,13 @@ class Episodes(Storable):
             return self
         layout = Layout(layout.space, layout.names, layout.labels, layout.whole, own.texts.values())
         rows = self.observation_rows.take(order, axis=1)
-        return replace(self, observation_layout=layout, observation_rows=rows)
+        partial = None if self.partial is None else self.partial[:, order]
+        return replace(self, observation_layout=layout, observation_rows=rows, partial=partial)
 
     def with_observations(self, rows: np.ndarray, space: spaces.Space) -> Self:
         """The same steps, seen through other observations: a row per position."""
-        return replace(
-            self, observation_layout=Layout(space), observation_rows=rows, missing=None, origin={}
-        )
+        seen = {"observation_layout": Layout(space), "observation_rows": rows}
+        return replace(self, missing=None, partial=None, origin={}, **seen)  # type: ignore[arg-type]
 
     @property
     def observation_space(self) -> spaces.Space:
@@ -238,6 +245,37 @@ class Episodes(Storable):
         return np.ones(len(self.observation_rows), bool) if self.missing is None else ~self.missing
 
     @property
+    def recorded(self) -> np.ndarray:
+        """(positions, components): whether each is known."""
+        whole = np.broadcast_to(self.observed[:, None], self.observation_rows.shape)
+        return whole if self.partial is None else whole | self.partial
+
+    def shows(self, components: Sequence[int]) -> np.ndarray:
+        """For each position, whether all these components are known."""
+        if self.partial is None or not len(components):
+            return self.observed
+        return self.observed | self.partial[:, components].all(axis=1)
+
+    def readings(self, components: Any) -> np.ndarray:
+        """(positions, components) floats, with NaN where unknown."""
+        return np.where(
+            self.recorded[:, components], self.observation_rows[:, components].astype(float), np.nan
+        )
+
+    @property
+    def current_positions(self) -> np.ndarray:
+        """For each episode, where it stands: at its last position, or if nothing of that has been
+        recorded yet, before its last step."""
+        lasts = self.first_positions + self.lengths
+        return lasts - ~self.recorded[lasts].any(axis=1)
+
+    @property
+    def inputs(self) -> list[int]:
+        """The components that their log marked as known beforehand, and not to be predicted."""
+        names, marked = self.observation_layout.names, self.origin.get("log", {}).get("inputs", ())
+        return [at for at, name in enumerate(names) if name in marked]
+
+    @property
     def rewarded(self) -> np.ndarray:
         """For each step, whether its reward is known."""
         unknown = self.missing_rewards
@@ -259,7 +297,8 @@ class Episodes(Storable):
             run = slice(start, start + size)
             rows = self.observation_rows[run].astype(float, order="C")
             if self.missing is not None:
-                rows[self.missing[run]] = np.nan
+                kept = False if self.partial is None else self.partial[run]
+                np.copyto(rows, np.nan, where=self.missing[run, None] > kept)
             masks = np.full((len(rows), self.action_layout.n), UNKNOWN_MASK, np.int8)
             if self.action_masks is not None:
                 masks[:] = self.action_masks[run]
@@ -310,6 +349,12 @@ class Episodes(Storable):
         lengths = np.minimum(lengths, self.lengths)
         return self._select(np.flatnonzero(lengths), lengths[lengths != 0])
 
+    def stretches(self, steps: int) -> Self:
+        """Each episode cut into episodes of so many steps, and a shorter last one."""
+        counts = -(-self.lengths // steps)
+        chosen, skip = np.repeat(np.arange(len(self)), counts), steps * ranges(0 * counts, counts)
+        return self._select(chosen, np.minimum(self.lengths[chosen] - skip, steps), skip)
+
     def latest(self, steps: int) -> Self:
         """The episodes that hold the last so many steps."""
         return self[self.first_steps + self.lengths > self.n_steps - steps]
@@ -333,6 +378,7 @@ class Episodes(Storable):
             terminated=self.terminated[chosen] & (skip + lengths == self.lengths[chosen]),
             action_masks=None if self.action_masks is None else self.action_masks[positions],
             missing=None if self.missing is None else self.missing[positions],
+            partial=None if self.partial is None else self.partial[positions],
             missing_rewards=None if self.missing_rewards is None else self.missing_rewards[steps],
             amounts=None if self.amounts is None else self.amounts[steps],
         )

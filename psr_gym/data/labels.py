@@ -75,21 +75,25 @@ class LabelError(ValueError):
         self.row = row
 
 
-def renumbered(rows: np.ndarray, source: Layout, target: Layout) -> tuple[np.ndarray, Layout]:
+def renumbered(
+    rows: np.ndarray, source: Layout, target: Layout, recorded: np.ndarray | None = None
+) -> tuple[np.ndarray, Layout]:
     """A log's rows with the numbers that `target` gives their labels, and their layout.
 
     That is `target`, unless there are new labels: they are numbered after its own. Actions, and
-    the values of an environment's space, cannot be new.
+    the values of an environment's space, cannot be new. Cells that were not `recorded` get the
+    first value of their component.
     """
     what, texts = target.role, [*target.texts.values()]
-    result = np.empty(rows.shape, np.result_type(target.dtype, np.int64))
+    result = np.tile(target.starts.astype(np.result_type(target.dtype, np.int64)), (len(rows), 1))
     labels = list(target.labels)
-    for component, origin in enumerate(_matching(source, target, what)):
+    for component, origin in enumerate(matching(source, target)):
         size, start, own = target.sizes[component], target.starts[component], labels[component]
+        known: Any = slice(None) if recorded is None else np.flatnonzero(recorded[:, origin])
         if not size and not source.sizes[origin]:
-            result[:, component] = rows[:, origin]
+            result[known, component] = rows[known, origin]
             continue
-        present, codes = np.unique(rows[:, origin], return_inverse=True)
+        present, codes = np.unique(rows[known, origin], return_inverse=True)
         given = source.labelled(origin, present).tolist()
         if target.is_text(component):
             texts += map(str, given)
@@ -97,11 +101,12 @@ def renumbered(rows: np.ndarray, source: Layout, target: Layout) -> tuple[np.nda
         numbers = _numbers(given, own, start, size)
         new = [label for label, number in zip(given, numbers, strict=True) if number is None]
         if new and (own is None or what == "action"):
-            row = int(np.argmax(codes == numbers.index(None)))
+            row = int(np.arange(len(rows))[known][np.argmax(codes == numbers.index(None))])
             problem = f"has the {what} {new[0]!r:.60}, which the model does not know"
             raise LabelError(f"column {source.names[origin]!r} {problem}", row)
         fresh = iter(range(start + size, start + size + len(new)))
-        result[:, component] = np.array([next(fresh) if n is None else n for n in numbers])[codes]
+        numbers = [next(fresh) if number is None else number for number in numbers]
+        result[known, component] = np.array(numbers)[codes]
         if new:
             labels[component] = [*(own or ()), *new]
     if len(texts) > len(target.texts):
@@ -129,7 +134,7 @@ def _numbers(given: list, known: Sequence[Any] | None, start: int, size: int) ->
     ]
 
 
-def _matching(source: Layout, target: Layout, what: str) -> list[int]:
+def matching(source: Layout, target: Layout) -> list[int]:
     """The component of `source` for each of `target`: by name, or else by position."""
     for own, wanted in (source.names, target.names), (source.keys, target.keys):
         if sorted(own) == sorted(set(wanted)):
@@ -139,7 +144,7 @@ def _matching(source: Layout, target: Layout, what: str) -> list[int]:
     has_no_order = isinstance(target.space, spaces.Dict) and target.width > 1
     if source.width != target.width or moved or (named and has_no_order):
         raise ValueError(
-            f"the model's {what} has the columns {target.names!s:.200}, "
+            f"the model's {target.role} has the columns {target.names!s:.200}, "
             f"but the log's has {source.names!s:.200}"
         )
     return list(range(source.width))
@@ -154,11 +159,11 @@ def aligned(episodes: Episodes, seen: Layout, acted: ActionLayout) -> Episodes:
         _refuse_text_labels(seen)
         episodes = episodes.in_order_of(seen)
     elif (source.space, source.names, source.labels) != (seen.space, seen.names, seen.labels):
-        observed = episodes.observed
-        known, source = renumbered(episodes.observation_rows[observed], source, seen)
-        rows = np.tile(source.starts.astype(source.dtype), (len(observed), 1))
-        rows[observed] = known
-        episodes = replace(episodes, observation_layout=source, observation_rows=rows)
+        partial = None if episodes.partial is None else episodes.partial[:, matching(source, seen)]
+        rows, source = renumbered(episodes.observation_rows, source, seen, episodes.recorded)
+        episodes = replace(
+            episodes, observation_layout=source, observation_rows=rows, partial=partial
+        )
     if not (any(actions.labels) or _has_numeric_labels(acted)):
         _refuse_text_labels(acted)
         acted.order_in(actions)

@@ -3,23 +3,28 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any, Self
 
 import numpy as np
 
 from psr_gym import checks
 from psr_gym.data.episodes import Episodes
+from psr_gym.data.holdout import held_out_steps
 from psr_gym.data.shards import Shards
 from psr_gym.data.symbols.codec import Codec
+from psr_gym.data.symbols.fitting import fit_encode
 from psr_gym.data.symbols.sequences import Sample, Sequences
 from psr_gym.data.symbols.signals import Signals
 from psr_gym.learning.base import Learner, smoothed_scores
 from psr_gym.learning.latent import starts
 from psr_gym.learning.latent.counts import LatentCounts, Prior
 from psr_gym.learning.latent.expectation import Corpus
+from psr_gym.learning.latent.gaussian import GaussianLearner, suits
 from psr_gym.learning.latent.likelihood import LikelihoodLearner, chain_is_affordable, is_blocked
 from psr_gym.learning.spectral.denoised import DenoisedLearner
 from psr_gym.learning.spectral.standard import SpectralLearner
 from psr_gym.model.psr import PSR
+from psr_gym.workers import one_blas_thread
 
 _CHAIN = "first-order chain"
 _JUDGED_STEPS = 50_000  # Bounds the time of scoring each finalist.
@@ -34,15 +39,17 @@ Finalist = tuple[str, PSR, Callable[[Sequences], PSR]]
 
 @dataclass(eq=False, repr=False)
 class AutoLearner(Learner):
-    """Compares the likelihood, denoised and spectral learners, a first-order chain and plain
-    frequencies on held-out data, all on the same signals. The winner then sees all the data.
+    """Compares the Gaussian, likelihood, denoised and spectral learners, a first-order chain and
+    plain frequencies on held-out data, all on the same signals. The winner then sees all the data.
 
     Args:
         effort: Scales the likelihood learner's budget.
         signals: What to model; by default everything.
+        thrifty: As for `LikelihoodLearner`.
 
     Attributes:
         model_: The chosen `PSR`.
+        trained_: The same before it saw the held-out data.
         comparison_: For each model, its `learner`, `rank`, held-out `log_loss` over all
             signals, and whether it was `chosen`. Also in `model_.origin["comparison"]`.
     """
@@ -50,13 +57,23 @@ class AutoLearner(Learner):
     effort: float = 1.0
     signals: Signals | None = None
     random_state: int | None = None
+    thrifty: bool = False
 
-    def fit_sequences(self, sequences: Sequences, codec: Codec) -> PSR:
+    def fit(self, episodes: Episodes | Shards, y: Any = None) -> Self:
+        codec, sequences = fit_encode(episodes, self.signals or self.default_signals)
+        readings = episodes if isinstance(episodes, Episodes) and suits(codec) else None
+        with one_blas_thread():
+            return self._finished(self.fit_sequences(sequences, codec, readings), episodes)
+
+    def fit_sequences(
+        self, sequences: Sequences, codec: Codec, readings: Episodes | None = None
+    ) -> PSR:
         if self.random_state is not None:
             checks.whole_number("the seed", self.random_state, low=0)
         training, held_out = sequences.split()
         judged = held_out.sample(_JUDGED_STEPS)
-        names, models, refits = zip(*self._finalists(training, held_out, codec), strict=True)
+        finalists = self._finalists(training, held_out, codec, readings)
+        names, models, refits = zip(*finalists, strict=True)
         smoothings, scores = zip(*(smoothed_scores(model, judged) for model in models), strict=True)
         best = 0
         for rival in range(1, len(names)):
@@ -72,6 +89,7 @@ class AutoLearner(Learner):
             for name, model, score in zip(names, models, scores, strict=True)
         ]
         model, smoothing = refits[best](sequences), smoothings[best]
+        self.trained_ = replace(models[best], smoothing=smoothing)
         # A refit starts afresh, and can go wrong in a way that the comparison did not see.
         if smoothed_scores(model, judged)[1].mean() < scores[best].mean() - _SETBACK:
             model = models[best]
@@ -79,9 +97,11 @@ class AutoLearner(Learner):
         return replace(model, smoothing=smoothing, origin=origin)
 
     def _finalists(
-        self, training: Sequences, held_out: Sequences, codec: Codec
+        self, training: Sequences, held_out: Sequences, codec: Codec, readings: Episodes | None
     ) -> Iterator[Finalist]:
-        likelihood = LikelihoodLearner(effort=self.effort, random_state=self.random_state)
+        likelihood = LikelihoodLearner(
+            effort=self.effort, random_state=self.random_state, thrifty=self.thrifty
+        )
         baselines = {"frequencies": partial(starts.frequencies, codec=codec)}
         if chain_is_affordable(codec):
             baselines[_CHAIN] = partial(starts.chain, codec=codec, blocked=is_blocked(codec))
@@ -89,6 +109,12 @@ class AutoLearner(Learner):
         for name, count in baselines.items():
             best = max(map(count(training).with_prior, _PRIORS), key=judge.score)
             yield name, best.model(), partial(_recount, count, best.prior)
+        if readings is not None and training is not held_out:
+            normal = partial(
+                GaussianLearner(random_state=self.random_state).fit_readings, codec=codec
+            )
+            part = readings.where(~held_out_steps(readings.lengths))
+            yield "Gaussian", normal(part, training), partial(normal, readings)
         counts = likelihood.select(training, held_out, codec)
         yield "likelihood", counts.model(), partial(likelihood.refit, counts)
         for name, kind in ("denoised", DenoisedLearner), ("spectral", SpectralLearner):
@@ -101,8 +127,3 @@ def _recount(count: Callable[[Sequences], LatentCounts], prior: Prior, sequences
     if isinstance(sequences, Sample):
         counts, _ = Corpus(sequences).expectation(counts)
     return counts.model()
-
-
-def learn(episodes: Episodes | Shards, seed: int | None = None) -> PSR:
-    """`AutoLearner`'s model. The same data and seed give the same model."""
-    return AutoLearner(random_state=seed).fit(episodes).model_

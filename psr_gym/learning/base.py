@@ -9,6 +9,7 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
 from psr_gym.data.episodes import Episodes
+from psr_gym.data.rows import UNSEEN
 from psr_gym.data.shards import Shards
 from psr_gym.data.symbols.codec import Codec
 from psr_gym.data.symbols.fitting import fit_encode
@@ -39,9 +40,11 @@ class Learner(BaseEstimator):
     def fit(self, episodes: Episodes | Shards, y: Any = None) -> Self:
         codec, sequences = fit_encode(episodes, self.signals or self.default_signals)
         with one_blas_thread():
-            model = self.fit_sequences(sequences, codec)
-            if not codec.signals.reward:
-                model = with_reward_vectors(model, episodes)
+            return self._finished(self.fit_sequences(sequences, codec), episodes)
+
+    def _finished(self, model: PSR, episodes: Episodes | Shards) -> Self:
+        if not model.codec.signals.reward:
+            model = with_reward_vectors(model, episodes)
         n_episodes = episodes.n_episodes if isinstance(episodes, Shards) else len(episodes)
         origin = episodes.origin | {"learner": type(self).__name__, "steps": episodes.n_steps}
         self.model_ = replace(model, origin=origin | {"episodes": n_episodes} | model.origin)
@@ -82,6 +85,9 @@ def smoothed_scores(model: PSR, held_out: Sequences) -> tuple[float, np.ndarray]
     """
     plain = replace(model, smoothing=0.0).dynamics.outcome_likelihoods(held_out)
     outcomes = held_out.outcomes[held_out.actions != OPENING].clip(max=held_out.n_outcomes)
+    is_whole = held_out.outcomes[held_out.actions != OPENING] <= model.codec.symbol_events(UNSEEN)
+    if is_whole.any():  # A step with a blank has no one outcome to score.
+        plain, outcomes = plain[is_whole], outcomes[is_whole]
     # The codec has counted the held-out steps too, which would flatter the frequencies.
     counts = np.r_[model.codec.counts.sum(axis=0), 0]
     others = (counts - np.bincount(outcomes, minlength=len(counts))).clip(0) + HALF_COUNT

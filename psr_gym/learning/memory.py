@@ -1,7 +1,7 @@
 """A whole memory from episodes: a PSR, and the history that it misses."""
 
 from psr_gym.data.episodes import Episodes
-from psr_gym.learning.auto import learn
+from psr_gym.learning.default import learn
 from psr_gym.learning.history.selection import HistoryLearner
 from psr_gym.learning.linear.kalman import KalmanLearner
 from psr_gym.learning.samples import FEW_VALUES

@@ -27,10 +27,11 @@ class Columns(Sequence):
 
     def __init__(self, codec: Codec) -> None:
         alphabet = codec.alphabet
-        self._codec, self._layout, self._observed = codec, alphabet.layout, alphabet.observed
+        self._codec, self.layout, self._observed = codec, alphabet.layout, alphabet.observed
         self.rows = alphabet.decode()[self._observed]
-        is_scalar = isinstance(self._layout.space, spaces.Discrete) and alphabet.components == [0]
-        self.is_complete = is_scalar and self._layout.sizes[0] <= MAX_SYMBOLS
+        self.components = alphabet.components
+        is_scalar = isinstance(self.layout.space, spaces.Discrete) and alphabet.components == [0]
+        self.is_complete = is_scalar and self.layout.sizes[0] <= MAX_SYMBOLS
         self._n_other = alphabet.n_unseen if self.is_complete else min(alphabet.n_unseen, 1)
         counts = np.r_[codec.counts.sum(axis=0) + 0.5, 0.5]
         # Good and Turing: the unseen are about as likely as those seen once, and none is likelier.
@@ -55,21 +56,19 @@ class Columns(Sequence):
             return [self[index] for index in range(len(self))[column]]
         column = range(len(self))[column]
         if self.is_complete:
-            return self._layout.labelled(0, self._layout.starts[0] + column).item()
-        return self._layout.value_of(self.rows[column]) if column < len(self.rows) else None
+            return self.layout.labelled(0, self.layout.starts[0] + column).item()
+        return self.layout.value_of(self.rows[column]) if column < len(self.rows) else None
 
     def __repr__(self) -> str:
         return f"Columns({self[:20]}{', ...' * (len(self) > 20)})"
 
     def distribution(self, outcomes: np.ndarray) -> np.ndarray:
         """Rows of outcome probabilities, as rows over the columns."""
-        symbols = self._symbols(outcomes)
+        symbols = self.by_symbol(outcomes)
         symbols /= symbols.sum(axis=1, keepdims=True)
         seen = symbols[:, :-1][:, self._observed]
         columns = np.repeat(symbols[:, -1:] / max(self._n_other, 1), len(self), axis=1)
-        places = (
-            self.rows[:, 0] - self._layout.starts[0] if self.is_complete else range(len(seen.T))
-        )
+        places = self.rows[:, 0] - self.layout.starts[0] if self.is_complete else range(len(seen.T))
         columns[:, places] = seen
         return columns
 
@@ -78,16 +77,16 @@ class Columns(Sequence):
     ) -> np.ndarray:
         """For each row, the probability of its symbol's column, and where `going_on` is set,
         that the episode does not end there."""
-        by_symbol = self._symbols(outcomes)
+        by_symbol = self.by_symbol(outcomes)
         totals = by_symbol.sum(axis=1) * np.where(symbols == UNSEEN, max(self._n_other, 1), 1)
         if going_on is not None and self._codec.terminal.any():
             ends = np.outer(going_on, np.r_[self._codec.terminal, False])
-            by_symbol = self._symbols(outcomes * ~ends)
+            by_symbol = self.by_symbol(outcomes * ~ends)
         if not self._n_other:  # A label that the training log never had is a new outcome.
             by_symbol[:, -1] = outcomes[:, -1]
         return by_symbol[np.arange(len(symbols)), symbols] / totals
 
-    def _symbols(self, outcomes: np.ndarray) -> np.ndarray:
+    def by_symbol(self, outcomes: np.ndarray) -> np.ndarray:
         """Over the symbols and then the unseen ones, with no weight on "not recorded"."""
         symbols = outcomes[:, -1:].clip(1e-300) * self._new_outcome
         sums = outcomes[:, :-1]

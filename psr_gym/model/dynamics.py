@@ -6,7 +6,8 @@ from functools import cached_property, partial
 import numpy as np
 
 from psr_gym import checks
-from psr_gym.data.symbols.sequences import OPENING, Sequences
+from psr_gym.data.symbols.gaps import Gaps, members_of
+from psr_gym.data.symbols.sequences import OPENING, UNKNOWN_OPENING, Sequences
 from psr_gym.jit import specialised
 from psr_gym.model.columns import Columns
 from psr_gym.model.filtering import Filter, filter_steps
@@ -61,6 +62,19 @@ class Dynamics:
         examples = np.empty((1, 1)), *np.empty((3, 1), np.int32), np.empty((1, 1), np.float32)
         return partial(specialised(filter_steps, *self._filter, *examples), *self._filter)
 
+    def filter_for(self, gaps: Gaps | None) -> Filter:
+        """The filter that also knows the events and the starts of some partial observations."""
+        if gaps is None:
+            return self._filter
+        members = members_of(self.codec, gaps)
+        events = members.indptr.astype(np.int64), members.indices
+        return Filter.of(self.operators, events, self.starts_for(gaps), *self._vectors)
+
+    def starts_for(self, gaps: Gaps | None) -> np.ndarray:
+        if gaps is None:
+            return self.start_states
+        return np.insert(self.start_states, [UNKNOWN_OPENING], gaps.starts @ self._openings, axis=0)
+
     def advance(self, states: np.ndarray, inputs: np.ndarray, events: np.ndarray) -> np.ndarray:
         """One filter step for each row of `states`."""
         states, copies = np.array(states, float, order="C"), np.arange(len(states), dtype=np.int32)
@@ -72,11 +86,12 @@ class Dynamics:
         """Runs of positions, each with the state at each of them."""
         size = max(256, _CHUNK_ENTRIES // max(self.rank, self.codec.n_outcomes))
         state, copies = np.zeros((1, self.rank)), np.zeros(size, np.int32)
+        tables = self.filter_for(sequences.gaps)
         for start in range(0, max(len(sequences.actions), 1), size):
             run = slice(start, start + size)
             inputs, events = np.array([sequences.actions[run], sequences.outcomes[run]], np.int32)
             states = np.empty((len(inputs), self.rank))
-            filter_steps(*self._filter, state, copies, inputs, events, states)
+            filter_steps(*tables, state, copies, inputs, events, states)
             yield run, states
 
     def step_chunks(self, sequences: Sequences) -> Iterator[tuple[slice, np.ndarray, np.ndarray]]:
@@ -114,8 +129,12 @@ class Dynamics:
         """The expected reward of each state and input."""
         if self.reward_vectors is not None:
             return np.vecdot(self.normalised(states), self.reward_vectors[inputs])
-        predicted = self.predict_outcomes(states, inputs)[:, :-1]
-        return np.vecdot(predicted, self.codec.rewards[inputs]) / predicted.sum(axis=1)
+        return self.mean_rewards(self.predict_outcomes(states, inputs), inputs)
+
+    def mean_rewards(self, predicted: np.ndarray, inputs: np.ndarray) -> np.ndarray:
+        """Those of the outcomes, as `predict_outcomes` weighs them."""
+        known = predicted[:, :-1]
+        return np.vecdot(known, self.codec.rewards[inputs]) / known.sum(axis=1)
 
     def predictions(self, sequences: Sequences) -> Iterator[tuple[slice, np.ndarray]]:
         """`predict_outcomes` at every step, in chunks, each with the steps that it covers."""

@@ -1,13 +1,19 @@
 """The numbers that define a PSR."""
 
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from psr_gym import checks
 from psr_gym.data.symbols.codec import Codec
+from psr_gym.model.gaussians import Gaussians
 from psr_gym.model.operators import Operators
 from psr_gym.storage import Record
+
+if TYPE_CHECKING:
+    from psr_gym.model.ngram import NGram
+    from psr_gym.model.refinement import Refinement
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -25,6 +31,10 @@ class Parameters:
         reward_vectors: (inputs, rank), expected rewards as a function of the state, where the
             outcomes do not tell them. Otherwise they follow from the predicted outcomes.
         origin: Plain facts about how the model was made.
+        gaussians: What each latent state shows of the continuous components, if that is known.
+        habits: (inputs, rank), how often a log took each action in each latent state.
+        ngram: A log's baseline.
+        refinement: Improves the forecasts of a log's next step.
     """
 
     codec: Codec
@@ -37,6 +47,10 @@ class Parameters:
     smoothing: float = 0.0
     reward_vectors: np.ndarray | None = None
     origin: Record = field(default_factory=dict)
+    gaussians: Gaussians | None = None
+    habits: np.ndarray | None = None
+    ngram: "NGram | None" = None
+    refinement: "Refinement | None" = None
 
     def __post_init__(self) -> None:
         codec, rank = self.codec, self.rank
@@ -45,8 +59,8 @@ class Parameters:
             "opening_states": (len(codec.openings), rank),
             "state_bounds": (2, rank),
         }
-        if self.reward_vectors is not None:
-            shapes["reward_vectors"] = (codec.n_inputs, rank)
+        optional = (it for it in ("reward_vectors", "habits") if vars(self)[it] is not None)
+        shapes |= dict.fromkeys(optional, (codec.n_inputs, rank))
         vars(self).update(
             {name: checks.frozen(name, vars(self)[name], float, *shapes[name]) for name in shapes},
             operators=self.operators.checked(codec.n_inputs, codec.n_outcomes),
@@ -54,6 +68,15 @@ class Parameters:
         )
         if (self.state_bounds[0] > self.state_bounds[1]).any():
             raise ValueError("state_bounds must give the lowest values, and then the highest")
+        readings = rank, len(codec.alphabet.continuous)
+        if (
+            (self.gaussians is not None and self.gaussians.means.shape != readings)
+            or (self.ngram is not None and self.ngram.n_outcomes != codec.n_outcomes)
+            or (self.refinement is not None and self.ngram is None)
+        ):
+            raise ValueError("the model's parts do not fit together")
+        if self.refinement is not None:
+            checks.indices("the classes", self.refinement.classes[:, None], codec.n_outcomes)
 
     @property
     def rank(self) -> int:
@@ -64,3 +87,8 @@ class Parameters:
         """Whether the state is a distribution over latent states."""
         least = min(self.operators.matrices.min(), self.operators.weights.min())
         return bool(least >= 0 and np.allclose(self.normalizer, 1))
+
+    @property
+    def has_latent_states(self) -> bool:
+        """Whether it is a belief, with a transition matrix for each action."""
+        return self.is_belief and bool((self.operators.table == self.operators.table[:, :1]).all())

@@ -1,64 +1,131 @@
-"""A model run as an environment, for sampling."""
+"""A model run as an environment, in many copies at once."""
 
+from collections.abc import Sequence
 from typing import Any
 
-import gymnasium as gym
 import numpy as np
 
-from psr_gym.data.collect.players import SinglePlayer
+from psr_gym.data.collect.actors import Actor
+from psr_gym.data.collect.players import Player
+from psr_gym.data.episodes import Episodes
+from psr_gym.data.steps import RESET, Steps
 from psr_gym.model.dynamics import Dynamics
 
 
-def simulated_player(dynamics: Dynamics) -> SinglePlayer:
-    """A player of the model, in its own labels. What a log never recorded is missing here too."""
-    layouts = dynamics.codec.observation_layout, dynamics.codec.action_layout
-    player = SinglePlayer(ModelEnv(dynamics), layouts)
-    player.gaps = True
-    return player
+class Simulation(Player):
+    """Draws each outcome from the model's prediction, and pays that outcome's mean reward, shifted
+    to the state's expected reward if the model has `reward_vectors`. It speaks the model's own
+    labels, and what the model does not predict is missing.
 
+    Args:
+        prefix: One episode's resets and steps, and the state after them. Each episode then begins
+            there, and not at a reset.
 
-class ModelEnv(gym.Env):
-    """Draws each outcome from the model's prediction, and pays that outcome's mean reward,
-    shifted to the state's expected reward if the model has `reward_vectors`."""
+    Attributes:
+        states: Each copy's.
+        predicted, expected: For the latest step, the outcomes' probabilities and the mean reward.
+    """
 
-    def __init__(self, model: Dynamics) -> None:
+    gaps = True
+
+    def __init__(
+        self,
+        model: Dynamics,
+        n_copies: int = 1,
+        trackers: Sequence[Any] = (),
+        prefix: tuple[Steps, np.ndarray] | None = None,
+    ) -> None:
         codec = model.codec
-        if len(codec.alphabet.components) < codec.observation_layout.width:
-            raise ValueError("only a model of the whole observation can be sampled")
-        self._model, self._rows = model, codec.alphabet.decode()
-        self._observed = codec.alphabet.observed
-        self._recorded = self._observed[codec.symbols] | codec.terminal
-        self._masks = None if codec.masks.rows.all() else codec.masks.rows.astype(np.int8)
-        self.observation_space = codec.observation_layout.space
-        self.action_space = codec.action_layout.space
+        if codec.signals.given:
+            raise ValueError("only a model that is given only the actions can be sampled")
+        self._model, self.trackers, self._prefix = model, trackers, prefix
+        self.seen, self.acted, self.n_copies = (
+            codec.observation_layout,
+            codec.action_layout,
+            n_copies,
+        )
+        self._shown = np.full((len(codec.alphabet), self.seen.width), np.nan)
+        known = np.ix_(codec.alphabet.observed, np.array(codec.alphabet.components, int))
+        self._shown[known] = codec.alphabet.decode()[known]
+        self._recorded = codec.alphabet.observed[codec.symbols] | codec.terminal
+        self.masked = not codec.masks.rows.all()
+        self.rows, self.states = (
+            np.zeros((n_copies, self.seen.width)),
+            np.zeros((n_copies, model.rank)),
+        )
+        self.masks, self.ages = np.ones((n_copies, self.acted.n), np.int8), np.zeros(n_copies, int)
 
-    def reset(self, *, seed: int | None = None, options: dict | None = None) -> tuple[Any, dict]:
-        super().reset(seed=seed)
-        codec = self._model.codec
-        symbol, mask, opening = codec.resets[self._draw(codec.reset_counts)]
-        self._state = self._model.start_states[opening][None]
-        return self._show(symbol, mask)
+    def _reset(self, seed: Any) -> Sequence[Steps]:
+        self._rng, self.over = np.random.default_rng(seed), np.ones(self.n_copies, bool)
+        return self.restart()
 
-    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict]:
-        model, codec = self._model, self._model.codec
-        inputs = np.array([codec.action_layout.index(action)])
-        predicted = model.predict_outcomes(self._state, inputs)[0, :-1]
-        recorded = predicted * self._recorded
-        outcome = self._draw(recorded if recorded.any() else predicted)
-        reward = codec.rewards[inputs[0], outcome]
+    def restart(self) -> Sequence[Steps]:
+        if not (due := self.over).any():
+            return ()
+        codec, self.over, self.ages[due] = self._model.codec, np.zeros(self.n_copies, bool), 0
+        if self._prefix is None:
+            drawn = drawn_from(np.tile(codec.reset_counts, (due.sum(), 1)), self._rng)
+            symbols, masks, openings = codec.resets[drawn].T
+            self.rows[due], self.masks[due] = self._shown[symbols], codec.masks.rows[masks]
+            self.states[due] = self._model.start_states[openings]
+        else:
+            steps, self.states[due] = self._prefix
+            self.rows[due], self.masks[due] = steps.rows[-1], np.abs(steps.masks[-1])
+        return (Steps.resets(self.rows, self.masks, self.acted.n_amounts).where(due),)
+
+    def step(self, actions: Any) -> Sequence[Steps]:
+        model, codec, rows = self._model, self._model.codec, self._rows_of(actions)
+        inputs = self.acted.indices(rows) if self.acted.n_amounts else np.array(actions, np.int32)
+        self.predicted = model.predict_outcomes(self.states, inputs)
+        odds = self.predicted[:, :-1]
+        outcomes = drawn_from(odds * self._recorded + 1e-100 * odds, self._rng)
+        self.expected = model.mean_rewards(self.predicted, inputs)
+        rewards = codec.rewards[inputs, outcomes]
         if model.reward_vectors is not None:
-            usual = np.average(codec.rewards[inputs[0]], weights=predicted)
-            reward += model.predict_rewards(self._state, inputs)[0] - usual
-        self._state = model.advance(self._state, inputs, np.array([outcome]))
-        symbol, _, terminated, mask = codec.outcomes.rows[outcome]
-        observation, info = self._show(symbol, mask)
-        return observation, float(reward), bool(terminated), False, info
+            usual, self.expected = self.expected, model.predict_rewards(self.states, inputs)
+            rewards += self.expected - usual
+        self.states = model.advance(self.states, inputs, outcomes)
+        symbols, _, _, masks = codec.outcomes.rows[outcomes].T
+        self.rows, self.masks = self._shown[symbols], codec.masks.rows[masks].astype(np.int8)
+        self.n_steps, self.ages = self.n_steps + self.n_copies, self.ages + 1
+        ended = codec.terminal[outcomes]
+        self.over = ended | (self.ages >= self.episode_steps)
+        self.n_episodes += int(self.over.sum())
+        copies = np.arange(self.n_copies, dtype=np.int32)
+        amounts = rows.astype(float) if self.acted.n_amounts else None
+        return (
+            Steps(copies, inputs, rewards, ended, self.rows.copy(), self.masks.copy(), amounts),
+        )
 
-    def _draw(self, weights: np.ndarray) -> int:
-        totals = weights.cumsum()
-        return int(totals[:-1].searchsorted(self.np_random.random() * totals[-1], "right"))
+    def shown(self, copy: int) -> tuple[Any, dict]:
+        row, info = self.rows[copy], {"action_mask": self.masks[copy].copy()} if self.masked else {}
+        return None if np.isnan(row).any() else self.seen.value_of(row), info
 
-    def _show(self, symbol: int, mask: int) -> tuple[Any, dict]:
-        info = {} if self._masks is None else {"action_mask": self._masks[mask].copy()}
-        layout = self._model.codec.observation_layout
-        return layout.value_of(self._rows[symbol]) if self._observed[symbol] else None, info
+    def primed(self, actor: Actor) -> Actor:
+        """The actor, with the prefix in its memory at the start of each episode."""
+        return actor if self._prefix is None else _Primed(actor, self._prefix[0])
+
+
+class _Primed(Actor):
+    def __init__(self, actor: Actor, prefix: Steps) -> None:
+        self._actor, self._prefix, self.choose = actor, prefix, actor.choose  # type: ignore[method-assign]
+
+    def observe(self, steps: Steps) -> None:
+        if steps.actions[0] != RESET:
+            self._actor.observe(steps)
+            return
+        for at in range(len(self._prefix.rows)):
+            repeated = (part[[at] * len(steps.rows)] for part in self._prefix if part is not None)
+            self._actor.observe(Steps(*repeated)._replace(copies=steps.copies))
+
+
+def drawn_from(weights: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """For each row, a column with a chance in proportion to its weight."""
+    totals = weights.cumsum(axis=1)
+    return (totals[:, :-1] <= rng.random((len(totals), 1)) * totals[:, -1:]).sum(axis=1)
+
+
+def so_far(case: Episodes) -> Steps:
+    """One running episode's resets and steps, up to where its next action is chosen."""
+    steps = case.all_steps()
+    return steps.where(np.arange(len(steps.rows)) <= case.current_positions[0])

@@ -294,8 +294,8 @@ def test_rewards_that_a_log_lacks_are_summed_out():
     assert "reward" not in psr_gym.to_pandas(arrays)
     with pytest.raises(ValueError, match="reward is unknown"):
         Window(Discrete(2), Discrete(1), rewards=True).transform(arrays)
-    with pytest.raises(ValueError, match="only some steps have a reward"):
-        psr_gym.learn(psr_gym.Episodes.concatenate([data, arrays]))
+    mixed = psr_gym.learn(psr_gym.Episodes.concatenate([data, arrays]), seed=0)
+    np.testing.assert_allclose(mixed.predict_proba(arrays)[:, 1], exact, atol=0.03)
 
 
 def test_masks_that_episodes_lack_are_summed_out():

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from gymnasium.spaces import Box
 
-from psr_agents.q_network.agent import Layer, activations
 from psr_agents.q_network.inputs import SparseRows
 from psr_gym.jit import kernel
+from psr_gym.model.perceptron import Layer, activations
 
 _LEARNING_RATE = 1e-3  # Adam's usual one.
 _MOMENTUM_RATE, _VARIANCE_RATE = 0.1, 0.002  # Adam's 1 - β: memories of 10 and 500 batches.

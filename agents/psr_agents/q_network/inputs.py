@@ -4,9 +4,9 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from psr_agents.q_network.agent import OUTLIER
 from psr_gym.data.episodes import Episodes
 from psr_gym.jit import kernel
+from psr_gym.model.perceptron import OUTLIER
 from psr_gym.trackers.base import Tracker
 
 _MAX_KEPT_BYTES = 1 << 30  # Features beyond this are computed again when needed.

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from psr_agents.q_network.agent import Layer, QNetwork, activations, standardised
+from psr_agents.q_network.agent import QNetwork
 from psr_agents.q_network.basis import action_basis
 from psr_agents.q_network.descent import Descent, input_scales
 from psr_agents.q_network.inputs import FeatureStore
@@ -14,6 +14,7 @@ from psr_agents.q_network.targets import ceiling, lambda_returns
 from psr_agents.rewards import conditioner, usual_wait
 from psr_gym.data.episodes import Episodes
 from psr_gym.data.spaces import Layout
+from psr_gym.model.perceptron import Layer, activations, standardised
 from psr_gym.trackers.base import Tracker
 
 _HIDDEN = [128, 64]  # Small enough to train on one core in NumPy.

@@ -6,13 +6,13 @@ from collections.abc import Sequence
 import numpy as np
 
 from psr_agents.agent import Agent
-from psr_agents.q_network.agent import Layer, activations, check_network, standardised
 from psr_agents.q_network.basis import action_basis
 from psr_agents.q_network.descent import Descent, input_scales
 from psr_agents.rewards import conditioner
 from psr_gym.data.actions import ActionLayout
 from psr_gym.data.episodes import Episodes
 from psr_gym.data.spaces import Layout
+from psr_gym.model.perceptron import Layer, activations, check_network, standardised
 from psr_gym.storage import Record
 from psr_gym.trackers.history.tracker import History
 

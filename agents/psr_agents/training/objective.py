@@ -19,12 +19,18 @@ class Value:
     """A policy's expected score: a `mean` and its 95% `interval`, from `n_episodes` episodes.
 
     With no episode the mean is NaN, and with fewer than two the interval has no ends.
+    A `remark` says what an estimate assumes, or why there is none.
     """
 
     mean: float
     interval: tuple[float, float]
     n_episodes: int
     scale: str
+    remark: str = ""
+
+    @classmethod
+    def unknown(cls, scale: str, reason: str) -> Self:
+        return cls(math.nan, (-math.inf, math.inf), 0, scale, reason)
 
     @classmethod
     def of(cls, scores: np.ndarray, scale: str, surprises: tuple[float, float] = (0, 0)) -> Self:
@@ -58,8 +64,12 @@ class Value:
         return self.mean
 
     def __repr__(self) -> str:
+        return self.figures + f". {self.remark}" * bool(self.n_episodes and self.remark)
+
+    @property
+    def figures(self) -> str:
         if not self.n_episodes:
-            return f"{self.scale} unknown (no episode was left to measure it)"
+            return f"{self.scale} unknown ({self.remark or 'no episode was left to measure it'})"
         ends = f"{self.interval[0]:.6g} to {self.interval[1]:.6g}"
         return f"{self.scale} {self.mean:.6g} (95% interval {ends}, {self.n_episodes:,} episodes)"
 
@@ -88,8 +98,13 @@ class Objective:
             return f"return discounted by {self.discount:g}"
         return "reward per step" if self.per_step else "return"
 
+    @property
+    def step_weights(self) -> np.ndarray:
+        """What each reward of an episode that is not cut sooner counts in its score."""
+        return self._weights_at(np.arange(self.longest), self.longest)
+
     def scores(self, episodes: Episodes) -> np.ndarray:
-        return np.add.reduceat(episodes.rewards * self._weights(episodes), episodes.first_steps)
+        return np.add.reduceat(episodes.rewards * self.weights(episodes), episodes.first_steps)
 
     def noise(self, episodes: Episodes) -> float:
         """A score's variance as batch means show it, for when episodes are too few to tell."""
@@ -99,7 +114,7 @@ class Objective:
             * episodes.n_steps
             / max(len(batches) - 1, 1)
         )
-        return float(per_step * (self._weights(episodes) ** 2).sum() / len(episodes))
+        return float(per_step * (self.weights(episodes) ** 2).sum() / len(episodes))
 
     def value(self, episodes: Episodes, known_rewards: np.ndarray | None = None) -> Value:
         """The value that some episodes show, allowing for known rewards that they did not meet."""
@@ -114,17 +129,20 @@ class Objective:
             # What a cut episode would still have earned shifts every score, not just one.
             beyond = self.discount**self.longest / (1 - self.discount) * np.abs(met).max()
             unmet += beyond * len(episodes)
-        low, high = unmet * self._weights(episodes).max()
+        low, high = unmet * self.weights(episodes).max()
         return Value.of(self.scores(episodes), self.scale, (low, high))
 
     def measure(self, env: Any, policy: Any, episodes: int, seed: int | None = None) -> Value:
         """A policy's value in new episodes. `policy` is whatever `evaluate` takes."""
         return self.value(play_episodes(env, policy, episodes, seed, self.longest)[0])
 
-    def _weights(self, episodes: Episodes) -> np.ndarray:
+    def weights(self, episodes: Episodes) -> np.ndarray:
+        """What each step's reward counts in its episode's score."""
         times = np.arange(episodes.n_steps) - np.repeat(episodes.first_steps, episodes.lengths)
+        return self._weights_at(times, np.repeat(episodes.lengths, episodes.lengths))
+
+    def _weights_at(self, times: np.ndarray, lengths: np.ndarray | int) -> np.ndarray:
         if not self.per_step:
             return (1.0 if self.discount is None else self.discount) ** times
-        lengths = np.repeat(episodes.lengths, episodes.lengths)
         skipped = np.floor(_WARM_UP * lengths)
         return (times >= skipped) / (lengths - skipped)

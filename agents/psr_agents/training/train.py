@@ -142,7 +142,7 @@ def train(
         reward_input: Whether the policy may read its rewards, which it then needs when deployed.
     """
     began, settings = time.monotonic(), settings or Settings()
-    methods = _checked_methods([Planning(), QLearning(), Scoring()] if methods is None else methods)
+    methods = checked_methods([Planning(), QLearning(), Scoring()] if methods is None else methods)
     practice = Practice(env, progress)
     checks.whole_number("steps", steps, MIN_STEPS * practice.player.n_copies, MAX_STEPS)
     if discount is not None:  # Discounting by 1 is not discounting.
@@ -195,7 +195,7 @@ def train(
     return _announced(_result(run, stopped_by))
 
 
-def _checked_methods(methods: Sequence[Method]) -> Sequence[Method]:
+def checked_methods(methods: Sequence[Method]) -> Sequence[Method]:
     if not (
         isinstance(methods, list | tuple)
         and methods

@@ -26,6 +26,7 @@ app.command()(control_commands.run)
 app.command()(control_commands.evaluate)
 app.command()(log_commands.fit)
 app.command()(log_commands.predict)
+app.command()(log_commands.score)
 app.command()(log_commands.inspect)
 
 

@@ -65,18 +65,31 @@ def is_model_of(model: Path, log: Path) -> bool:
 
 def is_agent_of(agent: Path, model: Path) -> bool:
     """An agent keeps no origin, so its model names it, unless that was fitted without one."""
-    from psr_agents import Agent
-    from psr_gym import PSR
+    from psr_agents import Agent, Policy
+    from psr_agents.offline.behaviour import Supported
+    from psr_gym import PSR, load
 
-    fitted = PSR.load(model)
-    fits = Agent.load(agent).observation_layout.space == fitted.beside_observation().feature_space
+    fitted, stored = PSR.load(model), load(agent)
+    if isinstance(stored, Policy):
+        fits = stored.tracker.observation_layout.numbers_like(fitted.observation_layout)
+        fits &= isinstance(stored.agent, Supported)
+    else:
+        seen = fitted.beside_observation().feature_space
+        fits = isinstance(stored, Agent) and stored.observation_layout.space == seen
     return fits and fitted.origin.get("agent", agent.name) == agent.name
 
 
-def is_predictions(table: Path) -> bool:
+def is_table_with(table: Path, *titles: str) -> bool:
     with table.open(encoding="utf-8", newline="") as text:
         first, *others = next(csv.reader([text.readline()]))
-    return first == "row" and any(name.startswith(("P(", "expected reward")) for name in others)
+    return first == "row" and any(name.startswith(titles) for name in others)
+
+
+def is_export(pomdp: Path) -> bool:
+    from psr_gym.envs.pomdp.writer import HEADING
+
+    with pomdp.open(encoding="ascii") as text:
+        return text.read(len(HEADING)) == HEADING
 
 
 def is_titled(png: Path, title: str) -> bool:

@@ -22,10 +22,12 @@ class Player(Reader):
         ended_lengths: The lengths of the episodes that the environment itself ended.
         ages: The steps of each copy's running episode.
         endings: For each copy, whether each of its past episodes ended without being cut.
+        trackers: Memories that it offers to an agent which was fitted on one's features.
     """
 
     episode_steps: Any = math.inf
     steps_before = 0
+    trackers: Sequence[Any] = ()
     ages: Any
 
     def reset(self, seed: Any) -> Sequence[Steps]:

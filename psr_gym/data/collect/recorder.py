@@ -51,13 +51,22 @@ class Recorder:
         if not self._observations:
             blank = np.zeros((len(positions), 1), np.int8)
             return Episodes(Layout(MultiBinary(1)), reader.acted, blank, *taken)
-        rows, missing = entries["rows"][positions], None
-        if reader.gaps and np.isnan(rows).any():
-            missing = np.isnan(rows).any(axis=1)
-            rows[missing] = reader.seen.starts
+        rows, missing, partial = entries["rows"][positions], None, None
+        if reader.gaps and (blank := np.isnan(rows)).any():
+            rows, missing = np.where(blank, reader.seen.starts, rows), blank.max(axis=1)
+            partial = None if blank[missing].all() else ~blank
         masks = entries["masks"][positions] if reader.masked else None
         amounts = entries["amounts"][steps] if reader.acted.n_amounts else None
-        return Episodes(reader.seen, reader.acted, rows, *taken, masks, missing, amounts=amounts)
+        return Episodes(
+            reader.seen,
+            reader.acted,
+            rows,
+            *taken,
+            masks,
+            missing,
+            amounts=amounts,
+            partial=partial,
+        )
 
     def episode_starts(self) -> tuple[np.ndarray, np.ndarray]:
         """For each of the `episodes`, how many entries came before it, and its copy."""

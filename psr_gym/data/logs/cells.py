@@ -12,6 +12,10 @@ from pandas.tseries.api import guess_datetime_format
 
 from psr_gym.data.labels import NUMBER, label_value
 
+EMPTY = ("", "NaN", "nan", "NAN")
+NOT_AVAILABLE = ("NA", "N/A", "n/a", "#N/A", "<NA>", "null", "NULL", "None", "?")
+"""Among numbers, these stand for a missing one. Among other texts they are labels."""
+
 _FLAGS = {"true": True, "yes": True, "false": False, "no": False, 1: True, 0: False}
 _THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
 _ARRAY = re.compile(r"(array\()?\[[-+\de\s,]*\.[-+\de\s,.]*\]\)?")  # of fractions
@@ -50,21 +54,61 @@ class Cells(NamedTuple):
         at = [own[part.at] for own, part in zip(codes, parts, strict=True)]
         return Cells(merged.entries, np.concatenate(at))
 
+    @property
+    def are_numbers(self) -> bool:
+        """Whether some are numbers, and all the others stand for a missing one."""
+        if self.entries.dtype != object:
+            return True
+        texts = {text.strip() for text in self.entries}.difference(EMPTY, NOT_AVAILABLE)
+        return bool(texts) and all(NUMBER.fullmatch(_comparable(text)) for text in texts)
+
     def holds(self, *texts: str) -> bool:
         return self.entries.dtype == object and any(text.strip() in texts for text in self.entries)
 
 
 class Column:
-    """Cells, none of which may be empty or NaN. `place` says where one stands, for messages."""
+    """Cells, and what they mean. `place` says where one stands, for messages.
 
-    def __init__(self, cells: Cells, place: Callable[[int], str], separator: str | None) -> None:
+    Args:
+        blanks: The texts that stand for a missing value. With none, no cell may be empty or NaN.
+
+    Attributes:
+        known: For each cell, whether it has a value; None if all have. The other members describe
+            only the cells that have one, and `spread` puts their results back in place.
+    """
+
+    def __init__(
+        self,
+        cells: Cells,
+        place: Callable[[int], str],
+        separator: str | None,
+        blanks: Sequence[str] = (),
+    ) -> None:
         (self._entries, self._at), self._place, self._separator = cells, place, separator
         self._is_text, absent = self._entries.dtype == object, pd.isna(self._entries)
         if self._is_text:  # Differences that the eye cannot see do not count.
             self._entries = np.array([_comparable(text) for text in self._entries], object)
-            absent = np.isin(self._entries, ["", "NaN", "nan", "NAN"])
-        if absent.any():
+            absent = np.isin(self._entries, blanks or EMPTY)
+        self.known: np.ndarray | None = None
+        if not absent.any():
+            return
+        if not blanks:
             raise ValueError(f"{place(int(absent[self._at].argmax()))} is empty or NaN")
+        self.known = known = ~absent[self._at]
+        self._entries, self._place = (
+            self._entries[~absent],
+            lambda at: place(known.nonzero()[0][at]),
+        )
+        if not isinstance(self._at, slice):
+            self._at = (np.cumsum(~absent) - 1)[self._at[known]]
+
+    def spread(self, values: np.ndarray) -> np.ndarray:
+        """A value for each cell that has one, as one for every cell, with 0 for the rest."""
+        if self.known is None:
+            return values
+        spread = np.zeros(len(self.known), values.dtype)
+        spread[self.known] = values
+        return spread
 
     def refuse(self, wrong: np.ndarray, problem: str) -> NoReturn:
         """Raise for the first cell that is flagged in `wrong`."""
@@ -97,7 +141,7 @@ class Column:
         if not self._is_text:
             return self._entries.dtype.kind in "iuf"
         is_code = not self.has_fractions and any(re.match(r"0\d", text) for text in self._entries)
-        return not is_code and np.isnan(self._values).mean() < 0.5
+        return not is_code and 2 * np.isnan(self._values).sum() < len(self._values)
 
     def numbers(self, advice: str = "") -> np.ndarray:
         if not (finite := np.isfinite(self._values)).all():
@@ -113,7 +157,7 @@ class Column:
     def labels(self) -> tuple[np.ndarray, list]:
         """A code for each cell, and the sorted labels: all numbers, all booleans, or all text."""
         codes, texts = self._encoded[0], [str(entry) for entry in self._encoded[1]]
-        if all(map(_ARRAY.fullmatch, texts)):
+        if texts and all(map(_ARRAY.fullmatch, texts)):
             self.refuse(codes == 0, "is an array; give each number its own column")
         labels = [label_value(text) for text in texts]
         kinds = {type(label) for label in labels}
@@ -128,7 +172,7 @@ class Column:
         flags = [_FLAGS.get(label_value(str(label).lower())) for label in labels]
         if None in flags:
             self.refuse(codes == flags.index(None), "is not true, false, yes, no, 1 or 0")
-        return np.array(flags)[codes]
+        return np.array(flags, bool)[codes]
 
     def mapped(self, mapping: dict[str, float]) -> "Column":
         """With a value for each label. A number stands for itself, unless numbers are mapped."""
@@ -139,7 +183,9 @@ class Column:
         values = [mapping.get(str(label), known.get(label_value(label))) for label in labels]
         if None in values:
             self.refuse(codes == values.index(None), f"is not in mapping, {mapping!s:.200}")
-        return Column(Cells(np.array(values)[codes]), self._place, None)
+        column = Column(Cells(np.array(values)[codes]), self._place, None)
+        column.known = self.known
+        return column
 
     def groups(self, ranked: bool = False) -> np.ndarray:
         """A code for each cell. Codes follow first appearance, or if `ranked`, the cells' order."""

@@ -46,9 +46,9 @@ class Alphabet(Storable):
         self.components = layout.components(components)
         chosen = np.array(self.components, int)
         self._discrete = chosen[layout.sizes[chosen] > 0]
-        self._continuous = chosen[layout.sizes[chosen] == 0]
-        if clusters is not None and len(clusters.scale) != len(self._continuous):
-            raise ValueError(f"the clusters must have {len(self._continuous)} columns")
+        self.continuous = chosen[layout.sizes[chosen] == 0]
+        if clusters is not None and len(clusters.scale) != len(self.continuous):
+            raise ValueError(f"the clusters must have {len(self.continuous)} columns")
         if table is not None:
             checks.whole_number("the number of symbols", len(table), high=MAX_SYMBOLS)
             self.table = RowTable(table)
@@ -56,7 +56,7 @@ class Alphabet(Storable):
 
     def _check_table(self) -> None:
         starts, sizes = self.layout.starts[self._discrete], self.layout.sizes[self._discrete]
-        if len(self._continuous) or self.clusters is not None:
+        if len(self.continuous) or self.clusters is not None:
             n_clusters = 0 if self.clusters is None else len(self.clusters.prototypes)
             starts, sizes = np.r_[starts, 0], np.r_[sizes, n_clusters]
         rows = checks.frozen("the symbols", self.table.rows, np.int64, None, 1 + len(sizes))
@@ -66,8 +66,8 @@ class Alphabet(Storable):
     def clustered(cls, layout: Layout, components: Sequence[int], rows: np.ndarray) -> Self:
         """With its clusters fitted to observed rows, and still without a table."""
         alphabet = cls(layout, components)
-        if len(alphabet._continuous):
-            alphabet.clusters = Clusters.fit(rows[:, alphabet._continuous])
+        if len(alphabet.continuous):
+            alphabet.clusters = Clusters.fit(rows[:, alphabet.continuous])
         return alphabet
 
     @classmethod
@@ -98,19 +98,28 @@ class Alphabet(Storable):
             keys[~observed] = np.arange(keys.shape[1]) == 0
         return self.table.index(keys)
 
+    def fitting(self, rows: np.ndarray) -> np.ndarray:
+        """(rows, symbols): whether each symbol agrees with the components that are not NaN."""
+        decoded, fits = self.decode(), np.tile(self.observed, (len(rows), 1))
+        for at in self._discrete:
+            fits &= np.isnan(rows[:, [at]]) | (rows[:, [at]] == decoded[:, at])
+        if self.clusters is not None:
+            fits &= self.clusters.near(rows[:, self.continuous])[:, self.table.rows[:, -1]]
+        return fits
+
     def decode(self) -> np.ndarray:
         """A row of the whole observation for each symbol. Other components take their start."""
         rows = np.tile(self.layout.starts, (len(self), 1)).astype(self.layout.dtype)
         keys = self.table.rows[self.observed]
         rows[np.ix_(self.observed, self._discrete)] = keys[:, 1 : 1 + len(self._discrete)]
         if self.clusters is not None:
-            rows[np.ix_(self.observed, self._continuous)] = self.clusters.prototypes[keys[:, -1]]
+            rows[np.ix_(self.observed, self.continuous)] = self.clusters.prototypes[keys[:, -1]]
         return rows
 
     def keys(self, rows: np.ndarray) -> np.ndarray:
         """Rows like those of `table`. An observation is missing if one of its components is NaN."""
         rows = np.ascontiguousarray(rows, float)
-        return _keys(rows, self._discrete, self._continuous, *self._scaled_prototypes)
+        return _keys(rows, self._discrete, self.continuous, *self._scaled_prototypes)
 
     @cached_property
     def _scaled_prototypes(self) -> tuple[np.ndarray, np.ndarray]:

@@ -71,6 +71,17 @@ class Clusters(Storable):
         counts = np.bincount(groups)[:, None]
         return cls(np.unique((sums / counts.clip(1))[counts[:, 0] > 0], axis=0), scale)
 
+    def near(self, values: np.ndarray) -> np.ndarray:
+        """(values, clusters): whether a vector may lie in each, by its entries that are not NaN.
+        Those are the nearest cluster, and any whose own extent makes up for its distance."""
+        from scipy.spatial import KDTree
+
+        prototypes, distances = self.prototypes / self.scale, 0.0
+        for own, theirs in zip((values / self.scale).T, prototypes.T, strict=True):
+            distances += np.nan_to_num(own[:, None] - theirs) ** 2
+        spacing = KDTree(prototypes).query(prototypes, [2])[0][:, 0]
+        return np.sqrt(distances) <= np.sqrt(np.min(distances, axis=1, keepdims=True)) + spacing / 2
+
     def to_record(self) -> Record:
         return {"prototypes": self.prototypes, "scale": self.scale}
 

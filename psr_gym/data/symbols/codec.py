@@ -15,6 +15,7 @@ from psr_gym.data.rows import UNSEEN, RowTable, find, number_rows
 from psr_gym.data.spaces import Layout
 from psr_gym.data.steps import RESET, UNKNOWN_MASK, Steps
 from psr_gym.data.symbols.alphabet import MAX_SYMBOLS, Alphabet
+from psr_gym.data.symbols.gaps import narrowed
 from psr_gym.data.symbols.sequences import UNKNOWN_OPENING, Sequences
 from psr_gym.data.symbols.signals import Signals
 from psr_gym.jit import kernel
@@ -46,6 +47,8 @@ class Codec(Storable):
         rewards: (inputs, outcomes), the mean reward of each pair.
         resets: Rows of (observation symbol, mask number, opening) that episodes did begin with.
         reset_counts: How often each of them occurred.
+        sums_gaps: Whether a missing observation is summed out even if "not recorded" is among the
+            outcomes, as it is for the last row of a log. Files of version 1 take it for that one.
     """
 
     def __init__(
@@ -62,6 +65,7 @@ class Codec(Storable):
         reset_counts: np.ndarray,
         counts: np.ndarray | None = None,
         rewards: np.ndarray | None = None,
+        sums_gaps: bool = False,
     ) -> None:
         self.signals, self.alphabet, self.contexts = signals, alphabet, contexts
         self.action_layout = action_layout
@@ -76,6 +80,10 @@ class Codec(Storable):
             checks.frozen(name, np.zeros(shape) if table is None else table, float, *shape)
             for name, table in (("counts", counts), ("rewards", rewards))
         )
+        self._has_unrecorded = bool(
+            (~alphabet.observed.take(self.symbols, mode="clip") & ~self.terminal).any()
+        )
+        self.sums_gaps = bool(sums_gaps) or not self._has_unrecorded
         self._cache: dict[bytes, np.ndarray] = {}
         self._with_masks = bool(signals.action_mask and len(masks) > 1)
 
@@ -106,6 +114,12 @@ class Codec(Storable):
     def symbols(self) -> np.ndarray:
         """The observation symbol of each outcome."""
         return self.outcomes.rows[:, SYMBOL_FIELD]
+
+    def symbols_of(self, episodes: Episodes) -> tuple[np.ndarray, np.ndarray]:
+        """The observation symbol at each position, and whether that was recorded."""
+        episodes = aligned(episodes, self.observation_layout, self.action_layout)
+        recorded = episodes.shows(self.alphabet.components)
+        return self.alphabet.encode(episodes.observation_rows, recorded), recorded
 
     @property
     def terminal(self) -> np.ndarray:
@@ -146,7 +160,7 @@ class Codec(Storable):
         unmasked = np.column_stack([symbols, np.full(len(symbols), UNKNOWN)])
         return RowTable(np.vstack([self.openings.rows, unmasked]))
 
-    def symbol_events(self, symbols: np.ndarray) -> np.ndarray:
+    def symbol_events(self, symbols: np.ndarray | int) -> np.ndarray:
         """The event of seeing each observation symbol, whatever the other signals were."""
         return self.n_outcomes + np.where(symbols == UNSEEN, len(self.alphabet), symbols)
 
@@ -156,7 +170,10 @@ class Codec(Storable):
         context = np.zeros(1, np.int32)
         for run, steps in episodes.as_steps():
             inputs[run], events[run] = self.inputs(steps, context), self.happenings(steps)
-        return Sequences(inputs, events, self.n_inputs, self.n_outcomes)
+        gaps = None
+        if episodes.partial is not None:
+            events, gaps = narrowed(self, episodes.all_steps(), events)
+        return Sequences(inputs, events, self.n_inputs, self.n_outcomes, gaps=gaps)
 
     def inputs(self, steps: Steps, contexts: np.ndarray) -> np.ndarray:
         """The input of each step, or `RESET`. Each copy's context is updated in `contexts`."""
@@ -174,11 +191,13 @@ class Codec(Storable):
     def _usual_context(self) -> np.int32:
         return np.int32(self.counts.reshape(len(self.contexts), -1).sum(axis=1).argmax())
 
-    def fields(self, steps: Steps) -> np.ndarray:
-        """A row like those of `outcomes` for each reset and step."""
+    def fields(self, steps: Steps, sums_gaps: bool = False) -> np.ndarray:
+        """A row like those of `outcomes` for each reset and step. With `sums_gaps`, the missing
+        observation of a step that goes on is `UNKNOWN`, whether or not it has a symbol."""
         tables = self.alphabet.table.slots, self.masks.slots, self.reward_edges
         seen = self.alphabet.keys(steps.rows), steps.rewards, steps.terminated, steps.masks
-        return _fields(*tables, self.signals.termination, self._with_masks, *seen)
+        flags = self.signals.termination, self._with_masks, sums_gaps
+        return _fields(*tables, *flags, steps.actions, *seen)
 
     def happenings(self, steps: Steps) -> np.ndarray:
         """The number of each step among the `events`, and of each reset among the `starts`.
@@ -195,12 +214,15 @@ class Codec(Storable):
 
     def _happenings(self, steps: Steps) -> np.ndarray:
         tables = self.events[0].slots, self.starts.slots, self.n_outcomes, len(self.alphabet)
-        return _happenings(*tables, self.signals.reset, steps.actions, self.fields(steps))
+        return _happenings(
+            *tables, self.signals.reset, steps.actions, self.fields(steps, self.sums_gaps)
+        )
 
     def to_record(self) -> Record:
         arrays = ("reward_edges", "counts", "rewards", "resets", "reset_counts")
         return {
             "signals": asdict(self.signals),
+            "sums_gaps": (self.sums_gaps and self._has_unrecorded) or None,
             **{name: getattr(self, name) for name in ("alphabet", "contexts", "action_layout")},
             **{name: getattr(self, name) for name in arrays},
             **{name: getattr(self, name).rows for name in ("masks", "outcomes", "openings")},
@@ -232,6 +254,8 @@ def _fields(
     edges: np.ndarray,
     with_endings: bool,
     with_masks: bool,
+    sums_gaps: bool,
+    actions: np.ndarray,
     keys: np.ndarray,
     rewards: np.ndarray,
     terminated: np.ndarray,
@@ -240,7 +264,8 @@ def _fields(
     fields = np.zeros((len(keys), 4), np.int16)
     for at in range(len(keys)):
         symbol, reward_class = find(symbol_slots, keys, at), 0
-        fields[at, SYMBOL_FIELD] = UNKNOWN if symbol == UNSEEN and keys[at, 0] else symbol
+        is_gap = symbol == UNSEEN or (sums_gaps and actions[at] != RESET and not terminated[at])
+        fields[at, SYMBOL_FIELD] = UNKNOWN if is_gap and keys[at, 0] else symbol
         for edge in range(len(edges)):
             reward_class += edges[edge] <= rewards[at]
         fields[at, REWARD_FIELD] = UNKNOWN if len(edges) and np.isnan(rewards[at]) else reward_class

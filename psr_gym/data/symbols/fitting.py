@@ -11,12 +11,12 @@ import numpy as np
 
 from psr_gym import checks
 from psr_gym.data.episodes import Episodes
-from psr_gym.data.rows import RowTable, first_distinct
+from psr_gym.data.rows import UNSEEN, RowTable, first_distinct
 from psr_gym.data.shards import Shards
 from psr_gym.data.spaces import Layout
 from psr_gym.data.symbols.alphabet import MAX_SYMBOLS, Alphabet, distinct
 from psr_gym.data.symbols.clusters import MAX_CLUSTERS
-from psr_gym.data.symbols.codec import OPENING_FIELDS, Codec
+from psr_gym.data.symbols.codec import OPENING_FIELDS, REWARD_FIELD, SYMBOL_FIELD, UNKNOWN, Codec
 from psr_gym.data.symbols.sequences import LONGEST_PIECE, OPENING, Sample, Sequences
 from psr_gym.data.symbols.signals import Signals
 from psr_gym.workers import Distributed, Local
@@ -63,12 +63,14 @@ def fit_encode(source: Episodes | Shards, signals: Signals) -> tuple[Codec, Sequ
 
     layout = blank.observation_layout
     given = layout.components(signals.given)
-    components = [index for index in range(layout.width) if index not in given]
+    components = [index for index in range(layout.width) if index not in given + blank.inputs]
     if signals.components is not None:
         components = layout.components(signals.components)
     signals = replace(signals, components=signals.components and components, given=given)
-    samples = parts.map(partial(_sampled_values, share))
+    samples = parts.map(partial(_sampled_values, share, components + given))
     rows, rewards = (reduce(partial(np.append, axis=0), got) for got in zip(*samples, strict=True))
+    if not len(rows):
+        raise ValueError("no observation has all of its components; leave out the blankest columns")
     layout = with_measurements(layout, rows)
     alphabet, contexts = (Alphabet.clustered(layout, each, rows) for each in (components, given))
     edges = _reward_edges(rewards) if signals.reward and len(rewards) else np.zeros(0)
@@ -93,10 +95,20 @@ def fit_encode(source: Episodes | Shards, signals: Signals) -> tuple[Codec, Sequ
     counts, paid, earned, reset_counts = reduce(_added, encoded.map(itemgetter(1)))
     # A pair that never occurred pays what its outcome usually does.
     usual = earned.sum(axis=0) / paid.sum(axis=0).clip(1)
-    codec = Codec(*tables, reset_counts, counts, np.where(paid, earned / paid.clip(1), usual))
+    codec = Codec(*tables, reset_counts, counts, np.where(paid, earned / paid.clip(1), usual), True)
     if isinstance(encoded, Local):
-        return codec, encoded.item[0]
-    return codec, _sample(encoded.then(itemgetter(0)), source.n_steps)
+        return codec, _with_events(encoded.item[0], codec, blank)
+    return codec, _sample(encoded.then(itemgetter(0)).then(Sequences.complete), source.n_steps)
+
+
+def _with_events(sequences: Sequences, codec: Codec, episodes: Episodes) -> Sequences:
+    """Each step that was not all recorded gets the event of the outcomes that it may have had."""
+    is_open = (sequences.actions != OPENING) & (sequences.outcomes == codec.n_outcomes)
+    if not is_open.any():
+        return sequences
+    events = codec.encode(episodes)
+    outcomes = np.where(is_open, events.outcomes, sequences.outcomes)
+    return replace(sequences, outcomes=outcomes, gaps=events.gaps)
 
 
 def with_measurements(layout: Layout, rows: np.ndarray) -> Layout:
@@ -118,11 +130,11 @@ def _sample(parts: Distributed[Sequences], n_steps: int) -> Sample:
     return Sample(actions, outcomes, drawn[0].n_actions, drawn[0].n_outcomes, parts, n_steps)
 
 
-def _sampled_values(share: float, episodes: Episodes) -> Tables:
+def _sampled_values(share: float, components: list[int], episodes: Episodes) -> Tables:
     """Rows and rewards. Values of which there are few are all kept, however rare."""
     rows, rewards = episodes.observation_rows, episodes.rewards
     rewards = rewards if episodes.missing_rewards is None else rewards[episodes.rewarded]
-    rows = rows if episodes.missing is None else rows[episodes.observed]
+    rows = rows if episodes.missing is None else rows[episodes.shows(components)]
     if share >= 1:
         return rows, rewards
     rng = np.random.default_rng(0)
@@ -165,20 +177,29 @@ def _symbols(
 
 
 def _read(draft: Codec, episodes: Episodes) -> _Read:
-    if len(draft.reward_edges) and not episodes.rewarded.all():
-        raise ValueError("only some steps have a reward; learn with Signals(reward=False)")
     size, context = len(episodes.observation_rows), np.zeros(1, np.int32)
     fields, inputs = np.empty((size, 4), np.int16), np.empty(size, np.int32)
     for run, steps in episodes.as_steps():
         np.abs(steps.masks, out=steps.masks)  # Beside episodes with masks, none allows all.
         fields[run], inputs[run] = draft.fields(steps), draft.inputs(steps, context)
+    if episodes.missing is not None:
+        # Only an episode's last step has "not recorded" as an outcome, since its reward or its end
+        # may come with no other. Anywhere else, a blank is summed out.
+        components = draft.alphabet.components or slice(None)
+        is_gap = ~episodes.shows(draft.alphabet.components) & (inputs != OPENING)
+        lasts = episodes.first_positions + episodes.lengths
+        is_gap[lasts] &= episodes.recorded[lasts][:, components].any(axis=1)
+        fields[is_gap, SYMBOL_FIELD] = UNKNOWN
     return _Read(fields, inputs, episodes.rewards, episodes.missing_rewards)
 
 
 def _outcomes(read: _Read) -> Tables:
     """The distinct outcomes, and the distinct symbols and masks of resets."""
     stepped = read.inputs != OPENING
-    after, first = (read.fields.compress(chosen, axis=0) for chosen in (stepped, ~stepped))
+    whole = stepped & (read.fields[:, SYMBOL_FIELD] >= 0) & (read.fields[:, REWARD_FIELD] >= 0)
+    if not whole.any():
+        raise ValueError("no step has both its observation and its reward recorded")
+    after, first = (read.fields.compress(chosen, axis=0) for chosen in (whole, ~stepped))
     return distinct(after, "outcomes"), distinct(first[:, OPENING_FIELDS], "outcomes")
 
 
@@ -189,9 +210,11 @@ def _encoded(codec: Codec, read: _Read) -> tuple[Sequences, Tables]:
     resets = RowTable(codec.resets[:, :2]).index(read.fields[~stepped, OPENING_FIELDS])
     numbers[~stepped] = codec.resets[resets, 2]
     pairs = (read.inputs * np.int64(codec.n_outcomes) + numbers)[stepped]
+    if (is_open := numbers == UNSEEN).any():  # Those steps are tallied past the table's end.
+        pairs[is_open[stepped]], numbers[is_open] = codec.counts.size, codec.n_outcomes
 
     def tally(weights: np.ndarray | None) -> np.ndarray:
-        return np.bincount(pairs, weights, codec.counts.size).reshape(codec.counts.shape)
+        return np.bincount(pairs, weights, codec.counts.size + 1)[:-1].reshape(codec.counts.shape)
 
     counts = tally(None)
     paid = counts if read.missing_rewards is None else tally(~read.missing_rewards)

@@ -1,6 +1,6 @@
 """Episodes as integers: all that learners and kernels see."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import pairwise
 from typing import TYPE_CHECKING
@@ -11,6 +11,7 @@ from psr_gym.data.episodes import ranges
 from psr_gym.data.holdout import held_out_steps
 
 if TYPE_CHECKING:
+    from psr_gym.data.symbols.gaps import Gaps
     from psr_gym.workers import Distributed
 
 OPENING = -1
@@ -27,14 +28,15 @@ class Sequences:
     """Sequences end to end, with one int32 entry per position in both arrays.
 
     A sequence's first position has the action `OPENING`, and the number of its opening in
-    `outcomes`. Each later one has the action taken and the outcome that followed. In data that
-    the codec was not fitted on, an outcome may be `n_outcomes` or more: see `Codec.events`.
+    `outcomes`. Each later one has the action taken and the outcome that followed. An outcome is
+    `n_outcomes` or more if it is new or was not all recorded: see `Codec.events` and `gaps`.
     """
 
     actions: np.ndarray
     outcomes: np.ndarray
     n_actions: int
     n_outcomes: int
+    gaps: "Gaps | None" = field(default=None, kw_only=True)
 
     @cached_property
     def starts(self) -> np.ndarray:
@@ -79,6 +81,11 @@ class Sequences:
         held_out = held_out_steps(self.lengths)
         return (self._where(~held_out), self._where(held_out)) if held_out.any() else (self, self)
 
+    def complete(self) -> "Sequences":
+        """Cut apart at the steps that have no outcome of their own, for what only counts."""
+        is_known = self.outcomes[self.actions != OPENING] < self.n_outcomes
+        return self if is_known.all() else self._where(is_known)
+
     def _where(self, steps: np.ndarray) -> "Sequences":
         """The flagged steps. A run of them that begins within a sequence opens with `MIDWAY`."""
         chosen = np.insert(steps, self.starts - np.arange(len(self)), False)
@@ -95,7 +102,7 @@ class Sequences:
         return [self._like(self.actions[a:b], self.outcomes[a:b]) for a, b in pairwise(edges)]
 
     def _like(self, actions: np.ndarray, outcomes: np.ndarray) -> "Sequences":
-        return Sequences(actions, outcomes, self.n_actions, self.n_outcomes)
+        return Sequences(actions, outcomes, self.n_actions, self.n_outcomes, gaps=self.gaps)
 
 
 @dataclass(frozen=True, eq=False)

@@ -61,17 +61,30 @@ class HistoryLearner(BaseEstimator):
     warm_start: bool = False
     random_state: Any = None
 
-    def fit(self, episodes: Episodes, y: Any = None, beside: Sequence[Tracker] = ()) -> Self:
-        """Select on some episodes. What the trackers `beside` it know needs no remembering."""
+    def fit(
+        self,
+        episodes: Episodes,
+        y: Any = None,
+        beside: Sequence[Tracker] = (),
+        always: Sequence[Statistic] = (),
+    ) -> Self:
+        """Select on some episodes. What the trackers `beside` it know needs no remembering,
+        and neither does what the statistics tell that are `always` shown."""
         require_episodes(episodes)
         for name in "most", "candidates", "generations", "sampled_steps":
             checks.whole_number(name, getattr(self, name))
         with one_blas_thread():
-            self.tracker_ = self._fit(episodes, beside, np.random.default_rng(self.random_state))
+            self.tracker_ = self._fit(
+                episodes, beside, always, np.random.default_rng(self.random_state)
+            )
         return self
 
     def _fit(
-        self, episodes: Episodes, beside: Sequence[Tracker], rng: np.random.Generator
+        self,
+        episodes: Episodes,
+        beside: Sequence[Tracker],
+        always: Sequence[Statistic],
+        rng: np.random.Generator,
     ) -> History:
         layouts = episodes.observation_layout, episodes.action_layout
         sample = sample_of(episodes, self.sampled_steps, rng)
@@ -85,7 +98,9 @@ class HistoryLearner(BaseEstimator):
 
         readings = [latest(it) for it in signals if it.kind == Kind.READING]
         present = [latest(it) for it in signals if _is_shown(it, episodes)]
-        at_first, observed = tracker(present), tracker(readings)
+        present = list(dict.fromkeys([*present, *always]))
+        predicted = [it for it in readings if it.source.number not in episodes.inputs]
+        at_first, observed = tracker(present), tracker(predicted or readings)
         if self.rewards_only and at_first.n_shared > _NARROW:
             present = [it for it in present if it not in readings] or [latest(ONE)]
             at_first = tracker(present)

@@ -65,13 +65,14 @@ class Survey:
         columns = np.hstack([*known, *chosen])
         design = (whitening(columns).T @ columns.T).astype(np.float32)
 
-        def errors_of(targets: np.ndarray) -> np.ndarray:
+        def errors_of(targets: np.ndarray, known: np.ndarray | None = None) -> np.ndarray:
             targets = _standardised(targets)
             errors = targets - design.T @ (design @ targets)
+            errors *= True if known is None else known[:, None]
             return _standardised(errors * (errors.std(axis=0) > 1e-3))
 
         errors = np.zeros((len(actions), 1 if rewards_only else N_TARGETS), np.float32)
-        errors[:, :1] = errors_of(episodes.rewards[:, None])
+        errors[:, :1] = errors_of(episodes.rewards[:, None], episodes.rewarded)
         if not rewards_only:
             errors[:, 1:2] = errors_of(episodes.terminal_steps[:, None])
             paid = episodes.rewards[:, None].astype(float)
@@ -82,7 +83,8 @@ class Survey:
             going_on = np.zeros(len(episodes), bool)
             outlook = _ahead(measured, episodes.lengths, going_on, _OUTLOOK_DISCOUNT)
             seen = _narrowed(_standardised(np.hstack([following, outlook])), _WIDEST_DESIGN, rng)
-            seen = _narrowed(errors_of(seen), N_TARGETS - OBSERVATIONS.start, rng)
+            has_news = episodes.recorded[self._before + 1].any(axis=1)
+            seen = _narrowed(errors_of(seen, has_news), N_TARGETS - OBSERVATIONS.start, rng)
             errors[:, OBSERVATIONS][:, : seen.shape[1]] = seen
         times = np.arange(len(actions)) - np.repeat(episodes.first_steps, episodes.lengths)
         blocks = np.flatnonzero(times % _BLOCK_STEPS == 0)

@@ -10,6 +10,7 @@ from typing import NamedTuple, Self, TypeVar
 import numpy as np
 
 from psr_gym.data.symbols.sequences import LONGEST_PIECE, Sample, Sequences
+from psr_gym.learning.latent.blanks import Blanks
 from psr_gym.learning.latent.counts import LatentCounts
 from psr_gym.learning.latent.forward_backward import HMM, Run, expect, merge_losses
 from psr_gym.workers import Distributed, on_threads
@@ -46,11 +47,12 @@ class Corpus:
     def __init__(self, sequences: Sequences) -> None:
         self.sequences, self.work = sequences.cut(LONGEST_PIECE), 0.0
         self.n_steps = sequences.n_steps
+        self._blanks = Blanks(self.sequences)
         self._shards: list[list[Run]] | Distributed[list[Run]]
         if isinstance(sequences, Sample):
             self.n_steps, self._shards = sequences.total_steps, sequences.shards.then(_runs)
             return
-        self._shards = [[run] for run in _runs(self.sequences)]
+        self._shards = [[run] for run in _runs(self._blanks.renumbered)]
         if len(self._shards) > _MOST_LOCAL_SHARDS:
             self._shards = Distributed(partial(list, shard) for shard in self._shards)
 
@@ -64,6 +66,7 @@ class Corpus:
         """The expected counts under a model, and its mean log-likelihood."""
         total = self._pass(model, counting=True)
         transitions, emissions, starts, _ = total.counts
+        emissions = self._blanks.shared_out(emissions, model)
         transitions *= model.parameters.transitions
         counts = replace(model, transitions=transitions, emissions=emissions, starts=starts)
         self.work += _ITERATION_WORK + _PARAMETER_WORK * (transitions.size + 2 * emissions.size)
@@ -74,13 +77,15 @@ class Corpus:
 
     def merge_losses(self, model: LatentCounts) -> np.ndarray:
         """The log-likelihood lost by merging each pair of states."""
-        parameters, occupancy = model.parameters, model.occupancy
+        parameters, occupancy = self._blanks.extended(model), model.occupancy
         losses = reduce(np.add, self._map(partial(_merge_losses, parameters, occupancy)))
         self.work += self.n_steps * _MERGE_WORK * self._width(model)
         return losses + np.transpose(losses)
 
     def _pass(self, model: LatentCounts, counting: bool) -> Statistics:
-        total = reduce(_add, self._map(partial(_statistics, model.parameters, counting)))
+        total = reduce(
+            _add, self._map(partial(_statistics, self._blanks.extended(model), counting))
+        )
         width = self._width(model)
         per_step, per_state = _STEP_WORK + width / _STEP_LANES, _STATE_WORK + width / _STATE_LANES
         self.work += (1 + counting) * (self.n_steps * per_step + total.likely_states * per_state)

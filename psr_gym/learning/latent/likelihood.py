@@ -24,6 +24,7 @@ _MOST_UNBLOCKED_STATES = 640  # Without blocks, a step costs up to the square of
 _MOST_EXTRA_STATES = 2_048  # Beyond one for each symbol. A step costs only its own block.
 _WORK_PER_STEP = 2e5  # The budget: about 0.2 ms of arithmetic for each step of data.
 _BONUS_STEPS = 5_000  # So that little data still gets a search.
+_THRIFTY_STEPS = 20_000  # A thrifty search is sure only of the budget of so many.
 _WARM_ITERATIONS = 6  # Few, since an earlier model is already near an optimum.
 _SEARCH_STEPS = 250_000  # Bounds the time of the search. A last pass reads all the data.
 _JUDGED_STEPS = _SEARCH_STEPS // 4  # The held-out fifth that goes with so many.
@@ -43,11 +44,11 @@ class LikelihoodLearner(Learner):
     Where the data is too small to afford that, clusters of symbols share a block.
 
     Args:
-        n_states: The most states that the model may have. A block model keeps at least one for
-            each symbol, if it can afford to. None leaves it to the data.
+        n_states: The most states that the model may have. None leaves it to the data.
         effort: Scales the budget of arithmetic, which also grows with the data.
         warm_start: Continue from the model of the previous `fit`, also on new data.
         signals: What to model; by default everything.
+        thrifty: On much data, go past a small budget only for as long as more states clearly gain.
 
     Attributes:
         model_: The `PSR`, whose state is a belief over the latent states.
@@ -58,6 +59,7 @@ class LikelihoodLearner(Learner):
     warm_start: bool = False
     signals: Signals | None = None
     random_state: Any = None
+    thrifty: bool = False
     counts_: LatentCounts = field(init=False)
 
     def fit_sequences(self, sequences: Sequences, codec: Codec) -> PSR:
@@ -70,10 +72,13 @@ class LikelihoodLearner(Learner):
         most = len(codec.alphabet) + _MOST_EXTRA_STATES if blocked else _MOST_UNBLOCKED_STATES
         if self.n_states is not None:
             most = checks.whole_number("n_states", self.n_states, high=MAX_STATES)
+            blocked &= most >= len(codec.alphabet) or not chain_is_affordable(codec)
         corpus = Corpus(training.sample(_SEARCH_STEPS))
         effort = checks.real_number("effort", self.effort)
         budget = effort * _WORK_PER_STEP * (corpus.n_steps + _BONUS_STEPS)
-        search = Search(corpus, Corpus(held_out.sample(_JUDGED_STEPS)), budget, most, rng)
+        granted = budget * (min(_THRIFTY_STEPS / corpus.n_steps, 1) if self.thrifty else 1)
+        judge = Corpus(held_out.sample(_JUDGED_STEPS))
+        search = Search(corpus, judge, granted, most, rng, budget - granted)
 
         earlier = None
         if self.warm_start and hasattr(self, "counts_") and chain_is_affordable(codec):
@@ -137,7 +142,11 @@ def _restart(
 ) -> tuple[Scored, float]:
     """One start's best model, and its work. Neither depends on the other starts."""
     own = replace(
-        search, training=search.training.fresh(), held_out=search.held_out.fresh(), rng=rng
+        search,
+        training=search.training.fresh(),
+        held_out=search.held_out.fresh(),
+        rng=rng,
+        reserve=0,
     )
     return climb(own), own.work
 

@@ -23,6 +23,7 @@ _MIN_VISITS_TO_SPLIT = 10  # With fewer, the data cannot tell two copies apart.
 _KEEP_PROBABILITIES = (0.9, 0.99, 0.7)  # In turn: memories of about 10, 100 and 3 steps.
 _NATS_PER_STATE = 0.2  # Each state must earn a little, so that ties go to the smaller model.
 _GAIN_NATS = 2  # A round that gains less has failed.
+_CLEAR_GAIN = 0.005  # Nats for each step.
 _SETBACK_NATS = 20  # A model that falls less far behind goes on, and may leave a local optimum.
 _BUDGET_AFTER_FAILURES = (1, 1, 0.4, 0.3, 0.2, 0)  # Each in a row makes a gain less likely.
 _MERGE_PENALTIES = (2, 2, 4, 8, 16, 32)  # Nats that a saved parameter may cost, at each stage.
@@ -45,6 +46,7 @@ class Search:
     Attributes:
         budget: In the units of `Corpus.work`.
         max_states: The most states that a split may lead to.
+        reserve: More budget, which is drawn on for one round, and then while rounds gain clearly.
     """
 
     training: Corpus
@@ -52,6 +54,7 @@ class Search:
     budget: float
     max_states: int
     rng: np.random.Generator
+    reserve: float = 0
 
     @property
     def work(self) -> float:
@@ -99,6 +102,7 @@ class Search:
         states."""
         best = current = start
         failures, keeps = 0, cycle(_KEEP_PROBABILITIES)
+        self._draw_on_reserve(self.work + 1)
         while self.work < self.budget * _BUDGET_AFTER_FAILURES[failures]:
             if until is not None and current.counts.n_states >= until:
                 break
@@ -106,10 +110,16 @@ class Search:
             current = self.shrink(doubled)
             gained = self.merit(current) > self.merit(best) + _GAIN_NATS / self.held_out.n_steps
             failures = 0 if gained else failures + 1
+            if current.score > best.score + _CLEAR_GAIN:
+                self._draw_on_reserve(2 * self.work)
             best = self.best(best, current)
             if current.score < best.score - _SETBACK_NATS / self.held_out.n_steps:
                 current = best
         return best
+
+    def _draw_on_reserve(self, wanted: float) -> None:
+        drawn = min(max(wanted - self.budget, 0), self.reserve)
+        self.budget, self.reserve = self.budget + drawn, self.reserve - drawn
 
     def shrink(self, model: Scored) -> Scored:
         """Merge the states that differ little, and then ever more while held-out data gains."""

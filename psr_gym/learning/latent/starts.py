@@ -24,6 +24,7 @@ _SCATTERED_COUNT = 10  # The mean of a random count, which must outweigh the pri
 
 def frequencies(sequences: Sequences, codec: Codec) -> LatentCounts:
     """One state, which remembers nothing."""
+    sequences = sequences.complete()
     counts, steps = LatentCounts.zeros(codec, 1), sequences.actions != OPENING
     np.add.at(counts.emissions, (sequences.actions[steps], sequences.outcomes[steps], 0), 1)
     return counts
@@ -31,7 +32,9 @@ def frequencies(sequences: Sequences, codec: Codec) -> LatentCounts:
 
 def chain(sequences: Sequences, codec: Codec, blocked: bool) -> LatentCounts:
     """The first-order chain: a state for each observation symbol."""
-    counts = _chain_of_groups(sequences, codec, np.arange(len(codec.alphabet)), codec.n_inputs)
+    counts = _chain_of_groups(
+        sequences.complete(), codec, np.arange(len(codec.alphabet)), codec.n_inputs
+    )
     return counts if blocked else replace(counts, groups=None)
 
 
@@ -40,6 +43,7 @@ def coarse_chains(
 ) -> Iterator[LatentCounts]:
     """What is affordable where the chain is not: chains over ever fewer clusters of symbols that
     have like neighbours in time. Some ignore the actions, which leaves room for more clusters."""
+    sequences = sequences.complete()
     n_symbols, (symbols, steps, _) = len(codec.alphabet), _symbols_seen(sequences, codec)
     pairs = csr_array((np.ones(len(steps)), (symbols[steps - 1], symbols[steps])), (n_symbols,) * 2)
     neighbours = hstack([pairs, pairs.T])

@@ -82,7 +82,7 @@ class KalmanLearner(BaseEstimator):
 
 
 def _sensors(episodes: Episodes, rewards: bool) -> Sensors | None:
-    if episodes.observation_layout.width > _WIDEST:
+    if episodes.observation_layout.width > _WIDEST or not episodes.observed.any():
         return None
     window = Window.of(episodes)
     latest, rows = (

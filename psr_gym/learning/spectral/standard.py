@@ -72,7 +72,7 @@ class SpectralLearner(Learner):
 
     def fit_sequences(self, sequences: Sequences, codec: Codec) -> PSR:
         self._check()
-        tests = self.tests
+        sequences, tests = sequences.complete(), self.tests
         if isinstance(tests, TestSelector):
             tests = tests.select(sequences, codec, self.random_state)
         basis = self.basis(sequences, codec, tests)

@@ -6,11 +6,11 @@ from hypothesis import strategies as st
 
 from psr_agents import Agent, FeatureLearning, QNetwork
 from psr_agents.q_network import inputs as kept
-from psr_agents.q_network.agent import activations
 from psr_agents.q_network.descent import Descent
 from psr_agents.q_network.learner import QLearner
 from psr_agents.q_network.targets import lambda_returns
 from psr_gym import Episodes, PredictiveState, SideBySide, Window, collect
+from psr_gym.model.perceptron import activations
 
 
 class Echo(gym.Env):

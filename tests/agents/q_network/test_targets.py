@@ -6,11 +6,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from psr_agents.q_network.agent import standardised
 from psr_agents.q_network.descent import input_scales
 from psr_agents.q_network.inputs import FeatureStore
 from psr_agents.q_network.targets import ceiling, lambda_returns
 from psr_gym import Episodes, Window, collect
+from psr_gym.model.perceptron import standardised
 
 
 def one_episode(actions, rewards, terminated=True):

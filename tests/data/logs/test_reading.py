@@ -204,19 +204,22 @@ def test_numbers_are_labels_unless_fractional_or_too_many():
         (CLEAN, {"reward": "pay"}, "no column 'pay'.*'reward'"),
         (CLEAN, {"action": "9-99999999"}, "count from 1 to 5"),
         (
-            "Title\n\n" + CLEAN.replace("\nb,NA", "\n\nb,"),
+            "Title\n\n" + CLEAN.replace("\nb,NA", "\n\n,NA"),
             {},
-            "line 6, column 'observation' is emp",
+            "line 6, column 'episode' is emp",
         ),
-        (CLEAN.replace("2,true", "NaN,true"), {}, "line 4, column 'reward' is empty or NaN"),
+        ("action,reward\na,1\n,\n,2\nb,3\n", {}, "line 4, column 'action' is empty.*only the last"),
+        ("action,reward\na,1\n,2\n", {}, "line 3 has an outcome, but its action is empty"),
+        ("t,reward\n2,1\n1,2\n", {"elapsed": "t"}, "line 3, column 't'.*sort the log"),
+        ("observation,x\n1,\n2,\n", {"inputs": "x"}, "column 'x' has no values"),
         (CLEAN.replace("2,true", "inf,true"), {}, "line 4, column 'reward': 'inf' is not a finite"),
         (CLEAN.replace("2,true", "2,maybe"), {}, "line 4, column 'terminated': 'maybe'"),
         (CLEAN.replace(",2,true", ""), {}, "line 4 has 3 cells"),
-        ('reward,note\n1,"two\nlines"\n,x\n', {}, "line 4, column 'reward'"),
+        ('reward,note\n1,"two\nlines"\nsome,x\n', {}, "line 4, column 'reward'"),
         ('reward,note\n1,"open\n2,x\n', {}, "line 2: a quote"),
         (CLEAN + CLEAN, {}, "line 6 repeats the header"),
         ('action,reward\na,"1,234"\nb,5\n', {}, "line 2.*thousands"),
-        ("observation\n" + "0.5\n1.5\n" + "n/a\n" * 9, {}, "line 4.*'n/a'.*labels"),
+        ("observation\n" + "0.5\n1.5\n" + "off\n" * 9, {}, "line 4.*'off'.*labels"),
         ("order,reward\n01/02/2024,1\n02/01/2024,1\n", {}, "line 2, column 'order'.*day or month"),
         ("order,reward\n2024-01-01,1\nsoon,1\n", {}, "line 3, column 'order'"),
         ("reward,reward\n1,2\n", {}, "2 columns are named"),
@@ -246,8 +249,8 @@ def test_a_frames_fractions_are_those_that_it_shows(kind):
 
 
 def test_a_frame_names_the_row_of_a_gap():
-    with pytest.raises(ValueError, match=r"row 2 \(index 20\), column 'reward'"):
-        read_log(pd.DataFrame({"reward": [1, None]}, index=[10, 20]))
+    with pytest.raises(ValueError, match=r"row 2 \(index 20\), column 'episode'"):
+        read_log(pd.DataFrame({"episode": [1, None], "reward": 1}, index=[10, 20]))
 
 
 def test_the_robot_log_is_read_from_its_raw_file(data_dir):
@@ -435,3 +438,33 @@ def test_labels_that_may_be_one_are_said_and_kept_apart(read):
     assert "'action'" in second and "'Left' and 'left'" in second
     assert episodes.action_indices.tolist() == [0, 1, 1]
     assert read(CLEAN).origin["log"]["notes"] == []
+
+
+@pytest.mark.parametrize("blank", ["", "NaN", "NA", "n/a", "null"])
+def test_a_blank_among_numbers_is_a_missing_value(read, blank):
+    episodes = read(f"x,y,reward\n0.5,1,1\n{blank},2,{blank}\n1.5,{blank},3\n", observation="x,y")
+    np.testing.assert_array_equal(
+        episodes.readings([0, 1])[:3], [[0.5, 1], [np.nan, 2], [1.5, np.nan]]
+    )
+    assert episodes.rewarded.tolist() == [True, False, True]
+
+
+def test_a_next_observation_fills_the_blank_observation_after_it(read):
+    episodes = read("observation,next_observation\na,b\n,\nc,a\n")
+    assert episodes.missing is None and episodes[0].observations.tolist() == ["a", "b", "c", "a"]
+
+
+def test_inputs_and_the_time_since_the_last_row_are_known_before_the_action(read):
+    text = "episode,age,at,next_observation\n1,old,9:00,a\n2,new,9:00,b\n1,old,9:02,b\n"
+    episodes = read(text, inputs="age", elapsed="at", complete=True)
+    nan = np.nan
+    expected = [[nan, 1, nan], [0, 1, 120], [1, nan, nan], [nan, 0, nan], [1, nan, nan]]
+    np.testing.assert_array_equal(episodes.readings([0, 1, 2]), expected)
+    assert episodes.inputs == [1, 2] and episodes.terminated.all()
+
+
+def test_a_last_row_with_no_action_is_where_its_episode_stands(read):
+    with pytest.warns(UserWarning, match="no action yet"):
+        episodes = read("episode,observation,action\n1,a,go\n1,b,\n2,a,\n")
+    assert episodes.lengths.tolist() == [1] and episodes.current_positions.tolist() == [1]
+    assert episodes[0].observations.tolist() == ["a", "b"]

@@ -67,7 +67,7 @@ def test_a_title_takes_no_row_with_it(tmp_path_factory, title, header, ending):
         ("1,2\n3,4,\n5,6\n", "line 2 has 3 cells"),
         ("1\n3,4\n5,6\n", "line 1 has 1 cells"),
         ("1,2\n" * LONG + "3\n", "line 3001 has 1 cells"),
-        ("1,2.5\n" * LONG + "3,\n", "line 3001, column '2' is empty"),
+        ("1,2.5\n" * LONG + ",3\n", "line 3001 has an outcome, but its action is empty"),
         ("1,2.5\n" * LONG + "3,inf\n", "line 3001, column '2': 'inf'"),
     ],
     ids=range(6),
@@ -143,7 +143,7 @@ def test_parquet_keeps_its_types(path):
     with pytest.raises(ValueError, match=r"column 'pair'.*its own column"):
         read_log(path, observation="pair")
     with pytest.raises(ValueError, match="row 2, column 'gap' is empty"):
-        read_log(path, observation="gap")
+        read_log(path, episode="gap")
 
 
 def test_no_other_table_library_is_needed(path):

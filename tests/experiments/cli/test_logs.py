@@ -168,10 +168,10 @@ def test_held_out_steps_are_hidden_from_the_learner_and_scored_alone(n_episodes)
 
     def learn(part):
         fitted["steps"] = part.rewards
-        fitted["model"] = psr_gym.SpectralLearner().fit(part).model_
+        fitted["model"] = psr_gym.learn(replace(part, rewards=0 * part.rewards), 0, states=2)
         return fitted["model"]
 
-    result = held_out_losses(episodes, learn)
+    result = held_out_losses(episodes, {"model": learn})
     hidden = ~np.isin(episodes.rewards, fitted["steps"])
     assert hidden.sum() == result["steps"] == pytest.approx(600, abs=90)
     following = episodes.observation_rows[episodes.step_positions + 1, 0]
@@ -228,3 +228,37 @@ def test_inspect_plots_a_model_that_stands_beside_others(command):
     psr_gym.learn(log, 0).beside_observation().save("both")
     assert "AutoLearner" in command("inspect both")
     assert imread("both.png").std() > 0.1
+
+
+def test_running_cases_get_forecasts_and_advice_and_a_log_gets_scores(command):
+    rng, rows = np.random.default_rng(0), []
+    for case in range(150):
+        for _ in range(rng.geometric(0.5)):
+            rows.append((case, "open", rng.choice(["call", "mail"]), 0))
+        action = rng.choice(["call", "mail"])
+        rows.append((case, "=closing", action, int(action == "call")))
+    columns = ["episode", "observation", "action", "reward"]
+    pd.DataFrame(rows, columns=columns).to_csv("log.csv", index=False)
+    fitted = command("fit log.csv --complete --states 3 --out m --agent a")
+    assert "without --states" in fitted and "assumes that the log holds" in fitted
+
+    running = [
+        ("x", "open", "mail", 0),
+        ("x", "=closing", "mail", None),
+        ("y", "=closing", None, None),
+    ]
+    pd.DataFrame(running, columns=columns).to_csv("now.csv", index=False)
+    table = pd.read_csv(io.StringIO(command("predict m now.csv --agent a")))
+    np.testing.assert_allclose(table["P(end)"], [0, 1, np.nan], atol=0.05)
+    assert table["policy action"].tolist()[1:] == ["call", "call"]
+    assert table["state"][1] != table["state"][0] and pd.isna(table["most likely"][2])
+
+    scored = command("score m log.csv --out surprises.csv")
+    surprises = pd.read_csv("surprises.csv")["surprise"]
+    assert f"model                 {surprises.mean():.4f}" in scored and "n-gram" in scored
+    assert surprises.mean() == pytest.approx(math.log(2) * (1 - 150 / len(rows)), abs=0.03)
+
+    assert "Wrote m.POMDP" in command("inspect m --agent a --pomdp m.POMDP")
+    assert imread("m.png").std() > 0.02
+    assert "It remembers" in command("inspect a")
+    assert "is already used" in command("inspect m --pomdp m", status=1)

@@ -110,7 +110,7 @@ def test_a_study_replaces_its_own_results_and_an_empty_file_is_free():
 
 def test_a_failed_agent_leaves_the_new_model_without_the_old_agent(monkeypatch):
     before = Path("jan.psr").stat().st_ino
-    monkeypatch.setattr("psr_agents.FittedQ.fit", lambda *_: 1 / 0)
+    monkeypatch.setattr("psr_agents.Planning.learn", lambda *_: 1 / 0)
     with pytest.raises(ZeroDivisionError):
         main(FIRST[0].split())
     assert Path("jan.psr").stat().st_ino != before

@@ -1,4 +1,4 @@
-"""A picture of what a PSR has learned."""
+"""A picture of what a PSR predicts, for one that has no latent states to draw."""
 
 import warnings
 from pathlib import Path
@@ -9,8 +9,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.image import AxesImage
 
-from psr_experiments.cli.logs.summary import column_names, printable, value_names
+from psr_experiments.cli.logs.summary import short
 from psr_gym.data.rows import UNSEEN
+from psr_gym.model.names import action_names, column_names
 from psr_gym.model.psr import PSR
 
 _MOST_OBSERVATIONS = 20
@@ -20,11 +21,11 @@ _RUN_STEPS = 100
 
 def draw_model(model: PSR, path: Path, file_title: str) -> None:
     """For the commonest actions, what follows each observation; below, a run with its forecasts."""
-    codec, names = model.codec, np.array(column_names(model))
+    codec, names = model.codec, np.array(column_names(model.columns))
     usual = model.columns.distribution(model.columns.frequencies[None])[0]
     shown = np.sort(np.argsort(-usual, kind="stable")[:_MOST_OBSERVATIONS])
     inputs = np.sort(np.argsort(-codec.counts.sum(axis=1), kind="stable")[:_MOST_ACTIONS])
-    actions = value_names(model.action_layout, model.action_layout.rows)
+    actions = action_names(model.action_layout)
     states = _states_after(model, shown)
 
     with rc_context({"text.parse_math": False, "font.size": 8}), warnings.catch_warnings():
@@ -39,13 +40,13 @@ def draw_model(model: PSR, path: Path, file_title: str) -> None:
             axes = figure.add_subplot(grid[0, place])
             outcomes = model.dynamics.predict_outcomes(states, np.full(len(states), action))
             image = _heat(axes, model.columns.distribution(outcomes)[:, shown].T, names[shown])
-            axes.set_xticks(range(len(shown)), map(_short, names[shown]), rotation=90)
+            axes.set_xticks(range(len(shown)), map(short, names[shown]), rotation=90)
             if place:
                 axes.set(ylabel="", yticks=[])
             axes.set_xlabel("last observation")
-            title = f"action {_short(actions[action % len(actions)])}"
+            title = f"action {short(actions[action % len(actions)])}"
             axes.set_title(title if len(actions) > 1 else "what follows each observation")
-        if not codec.signals.given:
+        if len(codec.alphabet.components) == model.observation_layout.width:
             _draw_run(figure.add_subplot(grid[1, :]), model, shown, names[shown])
         figure.colorbar(image, ax=figure.axes, label="predicted probability", shrink=0.5)
         figure.savefig(path, format="png", dpi=120, metadata={"Title": file_title})
@@ -80,11 +81,6 @@ def _draw_run(axes: Axes, model: PSR, shown: np.ndarray, names: np.ndarray) -> N
 
 
 def _heat(axes: Axes, probabilities: np.ndarray, names: np.ndarray) -> AxesImage:
-    axes.set_yticks(range(len(names)), map(_short, names))
+    axes.set_yticks(range(len(names)), map(short, names))
     axes.set_ylabel("next observation")
     return axes.imshow(probabilities, cmap="Blues", vmin=0, vmax=1, aspect="auto")
-
-
-def _short(name: str) -> str:
-    name = printable(str(name))
-    return name if len(name) <= 24 else f"{name[:23]}…"

@@ -2,57 +2,105 @@
 
 import re
 import shutil
+from collections.abc import Iterator
 from typing import IO, Any
 
 import numpy as np
 import pandas as pd
 
 from psr_agents.agent import Agent
-from psr_experiments.cli.logs.summary import column_names, value_names
+from psr_agents.policy import Policy
 from psr_gym.data.labels import NUMBER
-from psr_gym.data.logs.reading import Log
+from psr_gym.data.logs.arranging import Log
 from psr_gym.data.logs.tables import workspace
+from psr_gym.model.names import action_names, column_names
 from psr_gym.model.psr import PSR
 
+_MOST_VALUED = 32  # With more actions, their values would swamp the table.
 
-def prediction_table(model: PSR, log: Log, agent: Agent | None = None) -> pd.DataFrame:
-    """The row's number, episode, order and action, and what the model expects of that action."""
-    episodes, layout = log.episodes, model.observation_layout
+Columns = Iterator[tuple[str, Any]]
+"""Titles, each with a value for every step."""
+
+
+def prediction_table(model: PSR, log: Log, policy: Policy | None = None) -> pd.DataFrame:
+    """What the model expects of each row's action. A row with no action yet has no forecast."""
+    episodes, is_open = log.episodes, np.zeros(log.episodes.n_steps, bool)
+    is_open[np.cumsum(episodes.lengths) - 1] = log.undecided
+    columns = [
+        (title, pd.Series(values).mask(is_open) if is_open.any() else values)
+        for title, values in _forecasts(model, log)
+    ]
+    if model.has_latent_states:
+        states = model.dynamics.step_chunks(model.codec.encode(episodes))
+        columns.append(("state", np.concatenate([it.argmax(axis=1) for _, it, _ in states])))
+    return by_row(log, [*columns, *(() if policy is None else _advice(policy, log))])
+
+
+def by_row(log: Log, columns: list[tuple[str, Any]]) -> pd.DataFrame:
+    """The row's number, episode, order and action, and then its step's entry in each column."""
     steps = np.argsort(log.rows)
-    columns: list[tuple[str, Any]] = [("row", np.arange(len(steps)) + 1)]
+    table: list[tuple[str, Any]] = [("row", np.arange(len(steps)) + 1)]
     for role, name, (entries, at) in log.identifiers:
         if entries.dtype == object:
             entries = np.array([text.strip() for text in entries], object)
-        columns.append((role if name.isdigit() else name, entries[at]))
-
-    if len(model.columns) > 1:
-        names, probabilities = column_names(model), model.predict_proba(episodes)
-        likeliest = probabilities.argmax(axis=1)[steps]
-        columns.append(("most likely", np.array(names, object)[likeliest]))
-        columns += [
-            (f"P({name})", probabilities[steps, column].astype(np.float32))
-            for column, name in enumerate(names)
-        ]
-        for sensor in np.flatnonzero(layout.sizes == 0):
-            known = probabilities[:, : len(model.columns.rows)]
-            mean = known @ model.columns.rows[:, sensor] / known.sum(axis=1)
-            columns.append((f"E({layout.names[sensor]})", mean[steps]))
-    if model.codec.rewards.any():
-        columns.append(("expected reward", model.predict_rewards(episodes)[steps]))
-    if agent is not None:
-        acted, own = model.action_layout, agent.action_layout
-        if not acted.numbers_like(own) or acted.swaps_columns_of(own):
-            raise ValueError(
-                f"the agent's actions, {value_names(own, own.rows)!s:.200}, are not the model's, "
-                f"{value_names(acted, acted.rows)!s:.200}; fit both from one log"
-            )
-        seen = model if agent.observation_layout.width == model.rank else model.beside_observation()
-        agent.observation_layout.require_space(seen.feature_space)
-        states = seen.track(episodes).observation_rows
-        choices = [acted.index(agent.act(states[at])) for at in episodes.step_positions[steps]]
-        columns.append(("policy action", np.array(value_names(acted, acted.rows), object)[choices]))
-    titles, values = zip(*columns, strict=True)
+        table.append((role if name.isdigit() else name, entries[at]))
+    table += [(title, np.asarray(values)[steps]) for title, values in columns]
+    titles, values = zip(*table, strict=True)
     return pd.DataFrame(dict(enumerate(values))).set_axis(titles, axis=1)
+
+
+def _forecasts(model: PSR, log: Log) -> Columns:
+    episodes, layout = log.episodes, model.observation_layout
+    if len(model.columns) > 1:
+        names, probabilities = column_names(model.columns), model.predict_proba(episodes)
+        yield "most likely", np.array(names, object)[probabilities.argmax(axis=1)]
+        can_end = model.codec.terminal.any()
+        # An observation that is itself named "end" must not pass for the episode's end.
+        titles = [
+            "P(observation end)" if name == "end" and can_end else f"P({name})" for name in names
+        ]
+        yield from zip(titles, probabilities.T.astype(np.float32), strict=True)
+        known = probabilities[:, : len(model.columns.rows)]
+        for sensor in model.codec.alphabet.continuous:
+            yield (
+                f"E({layout.names[sensor]})",
+                known @ model.columns.rows[:, sensor] / known.sum(axis=1),
+            )
+    if model.codec.terminal.any():
+        yield "P(end)", model.predict_end(episodes).astype(np.float32)
+        if model.has_latent_states:
+            yield "expected steps left", model.predict_length(episodes).astype(np.float32)
+    if model.knows_rewards:
+        yield "expected reward", model.predict_rewards(episodes)
+
+
+def _advice(policy: Policy, log: Log) -> Columns:
+    values = policy.action_values(log.episodes)[log.episodes.step_positions]
+    names = action_names(policy.tracker.action_layout)
+    yield (
+        "policy action",
+        np.array(names, object)[np.nan_to_num(values, nan=-np.inf).argmax(axis=1)],
+    )
+    if len(names) <= _MOST_VALUED:
+        yield from zip((f"value of {name}" for name in names), values.T.astype("f4"), strict=True)
+
+
+def as_policy(stored: Any, model: PSR) -> Policy:
+    """A policy, or an agent on the model's state with or without the last observation."""
+    if not isinstance(stored, Policy | Agent):
+        raise ValueError(f"--agent needs a policy or an agent, not a {type(stored).__name__}")
+    acted = model.action_layout
+    own = stored.tracker.action_layout if isinstance(stored, Policy) else stored.action_layout
+    if not acted.numbers_like(own) or acted.swaps_columns_of(own):
+        raise ValueError(
+            f"the agent's actions, {action_names(own)!s:.200}, are not the model's, "
+            f"{action_names(acted)!s:.200}; fit both from one log"
+        )
+    if isinstance(stored, Policy):
+        return stored
+    seen = model if stored.observation_layout.width == model.rank else model.beside_observation()
+    stored.observation_layout.require_space(seen.feature_space)
+    return Policy(seen, stored)
 
 
 def write_csv(table: pd.DataFrame, stream: IO[bytes]) -> None:
@@ -63,7 +111,7 @@ def write_csv(table: pd.DataFrame, stream: IO[bytes]) -> None:
     texts = [name for name, column in table.items() if column.dtype.kind not in "iuf"]
     for name in texts:
         codes, distinct = pd.factorize(table[name])
-        inert = np.array([_inert(str(cell)) for cell in distinct], object)
+        inert = np.array([*(_inert(str(cell)) for cell in distinct), None], object)
         table[name] = pd.Series(inert[codes], dtype=object)
     quoted = f", force_quote ({', '.join(texts)})" if texts else ""
     with workspace() as (db, folder):

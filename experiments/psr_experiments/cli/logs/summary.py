@@ -6,17 +6,19 @@ from typing import Any
 
 import numpy as np
 
+from psr_agents.agent import Agent
+from psr_agents.policy import Policy
 from psr_gym.data.episodes import Episodes
-from psr_gym.data.rows import number_rows
 from psr_gym.data.spaces import Layout
+from psr_gym.model.names import action_names
 from psr_gym.model.psr import PSR
+from psr_gym.model.scoring import Scores
 from psr_gym.storage import kind_of
 from psr_gym.trackers.base import Tracker
 from psr_gym.trackers.side_by_side import SideBySide
 from psr_gym.trackers.visits import Visits
 
 _LISTED = 8
-_MOST_SPELLED_SENSORS = 2
 
 
 def printable(text: str) -> str:
@@ -24,28 +26,9 @@ def printable(text: str) -> str:
     return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in text)
 
 
-def value_names(layout: Layout, rows: np.ndarray) -> list[str]:
-    """A name for each row: its labels, and its measurements or, if many, its region's number."""
-    sensors = np.flatnonzero(layout.sizes == 0)
-    parts = []
-    for component in range(layout.width):
-        values = layout.labelled(component, rows[:, component]).tolist()
-        if layout.sizes[component]:
-            parts.append(list(map(str, values)))
-        elif len(sensors) <= _MOST_SPELLED_SENSORS:
-            parts.append([f"{value:.6g}" for value in values])
-        elif component == sensors[0]:
-            regions = number_rows(rows[:, sensors])[1]
-            parts.append([f"region {region + 1}" for region in regions])
-    return [" | ".join(row) for row in zip(*parts, strict=True)]
-
-
-def column_names(model: PSR) -> list[str]:
-    """A name for each column of `predict_proba`."""
-    if model.columns.is_complete:
-        return list(map(str, model.columns))
-    layout, rows = model.observation_layout, model.columns.rows
-    return value_names(layout, rows) + ["any other"] * (len(model.columns) - len(rows))
+def short(name: str, most: int = 24) -> str:
+    name = printable(str(name))
+    return name if len(name) <= most else f"{name[: most - 1]}…"
 
 
 def describe_log(episodes: Episodes) -> Iterator[str]:
@@ -59,7 +42,9 @@ def describe_log(episodes: Episodes) -> Iterator[str]:
         yield _entry("header", f"on line {log['header_line']}; the lines above it are a title")
     sides = [role for role in ("observation", "next_observation") if columns[role]]
     if sides or columns["reward"]:
-        yield from _components(sides[0] if sides else "next_observation", seen)
+        predicted = [at for at in range(seen.width) if at not in episodes.inputs]
+        yield from _components(sides[0] if sides else "next_observation", seen, predicted)
+    yield from _components("inputs", seen, episodes.inputs)
     if not sides:
         yield _entry(
             "observation", "no column" + ", so the reward is observed" * bool(columns["reward"])
@@ -67,13 +52,22 @@ def describe_log(episodes: Episodes) -> Iterator[str]:
     if columns["action"]:
         yield from _components("action", episodes.action_layout)
     for role, names in columns.items():
-        if names and role not in ("action", *sides[:1]):
+        if names and role not in ("action", "inputs", *sides[:1]):
             yield _entry(role, _listed(names))
         elif not names and role in ("action", "reward", "episode"):
             yield _entry(role, "no column" + ", so rewards are unknown" * (role == "reward"))
+    if log["complete"]:
+        yield _entry("complete", "every episode ended with its last row")
+    between = np.delete(
+        episodes.recorded,
+        np.r_[episodes.first_positions, episodes.first_positions + episodes.lengths],
+        0,
+    )
+    if blank := np.count_nonzero(~between):
+        yield _entry("blank", f"{_count(blank, 'cell')} within episodes, taken as missing")
     if log["unused"]:
         yield _entry("not used", _listed(log["unused"]))
-    if not seen.sizes.all():
+    if not np.delete(seen.sizes, -1 if columns["elapsed"] else []).all():
         yield "Fractions and many distinct numbers count as continuous; --labels overrides that."
     if any(labels and len(labels) > 2 and type(labels[0]) is int for labels in seen.labels):
         yield "Few distinct whole numbers count as labels; --continuous overrides that."
@@ -90,6 +84,25 @@ def describe_losses(held_out: dict[str, Any] | None) -> Iterator[str]:
     )
     for name, loss in held_out["losses"].items():
         yield _entry(name, f"{loss:.3f}")
+
+
+def describe_policy(stored: Policy | Agent) -> Iterator[str]:
+    yield _entry("kind", kind_of(stored))
+    agent = stored.agent if isinstance(stored, Policy) else stored
+    yield _entry("actions", _listed(action_names(agent.action_layout)))
+    if isinstance(stored, Policy):
+        yield from ("", *stored.explain().splitlines())
+    else:
+        yield f"It chooses by {agent.description}."
+
+
+def describe_scores(named: dict[str, Scores]) -> Iterator[str]:
+    steps = np.count_nonzero(~np.isnan(next(iter(named.values())).surprises))
+    yield f"Forecasts of what came next, on {_count(steps, 'step')}:"
+    yield _entry("", "log-loss  accuracy     AUC")
+    for name, it in named.items():
+        auc = "-" if np.isnan(it.auc) else f"{it.auc:.4f}"
+        yield _entry(name, f"{it.log_loss:8.4f}  {it.accuracy:8.4f}  {auc:>6}")
 
 
 def models_in(tracker: Tracker) -> Iterator[PSR]:
@@ -125,6 +138,9 @@ def describe_model(model: Tracker) -> Iterator[str]:
                 yield _entry("", f"{role}: {_listed(names)}")
     for name, value in origin.items():
         yield _entry(name, _fact(value))
+    if model.refinement is not None:
+        yield from ("", "Its forecasts of the next step also use:")
+        yield from (f"  {line}" for line in model.refinement.history.describe())
     if compared:
         yield from ("", "Candidates, by their log-loss over all signals on validation data:")
     for row in compared:
@@ -134,9 +150,11 @@ def describe_model(model: Tracker) -> Iterator[str]:
         yield from ("", *describe_losses(held_out))
 
 
-def _components(role: str, layout: Layout) -> Iterator[str]:
+def _components(role: str, layout: Layout, chosen: list[int] | None = None) -> Iterator[str]:
     """A line for each labelled component, and one for each run of continuous ones."""
-    for labels, run in groupby(zip(layout.labels, layout.names, strict=True), lambda pair: pair[0]):
+    chosen = list(range(layout.width)) if chosen is None else chosen
+    pairs = [(layout.labels[at], layout.names[at]) for at in chosen]
+    for labels, run in groupby(pairs, lambda pair: pair[0]):
         kind = (
             "continuous" if labels is None else f"{_count(len(labels), 'label')}: {_listed(labels)}"
         )
@@ -148,8 +166,8 @@ def _entry(name: str, value: Any) -> str:
     return f"  {name:<19} {value}"
 
 
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}" + "s" * (number != 1)
+def _count(number: Any, noun: str) -> str:
+    return f"{number:,} {noun}" + "s" * bool(number != 1)
 
 
 def _listed(values: Any) -> str:

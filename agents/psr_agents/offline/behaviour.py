@@ -1,0 +1,116 @@
+"""What a log's own policy did: a model of its choices, and keeping another policy among them."""
+
+import warnings
+from typing import Self
+
+import numpy as np
+from scipy.special import softmax
+
+from psr_agents.agent import Agent, TrackingActor
+from psr_agents.policy import Policy
+from psr_agents.q_network.agent import QNetwork
+from psr_agents.q_network.descent import input_scales
+from psr_gym.data.collect.actors import Actor
+from psr_gym.data.collect.players import Player
+from psr_gym.data.episodes import Episodes
+from psr_gym.data.spaces import Layout
+from psr_gym.model.perceptron import standardised
+from psr_gym.model.simulation import drawn_from
+from psr_gym.storage import Record
+from psr_gym.trackers.base import Tracker
+from psr_gym.trackers.side_by_side import SideBySide
+from psr_gym.trackers.window import Window
+
+_MOST_ENTRIES, _SAMPLES, _MOST_PASSES = 20_000_000, 150_000, 200  # Of the network's training.
+_HIDDEN = 64
+_NEVER = -30.0  # The logit of an action that the log never took.
+_RARE = 0.05  # Of an even share. An action that was taken less in like states counts as untried.
+
+
+def imitation(tracker: Tracker, episodes: Episodes, rng: np.random.Generator) -> QNetwork:
+    """A network whose outputs are the logits of the logged actions."""
+    from sklearn.exceptions import ConvergenceWarning
+    from sklearn.neural_network import MLPClassifier
+
+    space, acted = tracker.feature_space, tracker.action_layout
+    episodes = episodes.latest(_MOST_ENTRIES // space.shape[0])
+    features = tracker.transform(episodes)[episodes.step_positions]
+    centre, spread = input_scales(features, space)
+    taken, labels = np.unique(episodes.action_indices, return_inverse=True)
+    # Two classes would get one output, so a third that never occurs is added.
+    network = MLPClassifier(
+        (_HIDDEN,),
+        learning_rate_init=5e-3,
+        alpha=0.01,
+        random_state=np.random.RandomState(rng.integers(2**31)),
+    )
+    inputs = standardised(features, centre, spread)
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+        for _ in range(int(np.clip(_SAMPLES // len(labels), 2, _MOST_PASSES))):
+            network.partial_fit(inputs, labels, classes=np.arange(max(len(taken), 3)))
+    weights, biases = np.zeros((_HIDDEN, acted.n), np.float32), np.full(acted.n, _NEVER, np.float32)
+    weights[:, taken], biases[taken] = (
+        network.coefs_[1][:, : len(taken)],
+        network.intercepts_[1][: len(taken)],
+    )
+    layers = [(network.coefs_[0], network.intercepts_[0]), (weights, biases)]
+    return QNetwork(Layout(space), acted, centre, spread, layers)
+
+
+class Sampling:
+    """A policy for a simulation, which draws each action as an `imitation` would."""
+
+    def __init__(self, tracker: Tracker, logits: QNetwork, rng: np.random.Generator) -> None:
+        self._tracker, self._logits, self._rng = tracker, logits, rng
+
+    def actor(self, player: Player) -> Actor:
+        actor = TrackingActor(self._tracker, self._logits, player)
+
+        def choose() -> np.ndarray:
+            return drawn_from(softmax(actor.values(), axis=1) * (player.masks + 1e-9), self._rng)
+
+        vars(actor)["choose"] = choose
+        return actor
+
+
+class Supported(Agent):
+    """An agent that takes only the actions that its log took in like states. The others have a
+    value of minus infinity, since any other would be a guess.
+
+    Args:
+        logits: An `imitation` of the log, on features that begin with the agent's own.
+    """
+
+    def __init__(self, agent: Agent, logits: QNetwork) -> None:
+        if not (
+            isinstance(agent, Agent)
+            and isinstance(logits, QNetwork)
+            and agent.observation_layout.width <= logits.observation_layout.width
+            and agent.action_layout.n == logits.action_layout.n
+        ):
+            raise ValueError("the agent and the model of its log's actions do not fit together")
+        self.agent, self.logits = agent, logits
+        self.observation_layout, self.action_layout = (
+            logits.observation_layout,
+            logits.action_layout,
+        )
+        self.description = f"{agent.description}, among the actions that its log tried"
+
+    @classmethod
+    def policy(cls, policy: Policy, episodes: Episodes, rng: np.random.Generator) -> Policy:
+        """It also sees the latest step. A memory drops what predicts nothing, although that may
+        have decided which actions were tried."""
+        tracker = SideBySide([policy.tracker, Window.of(episodes)])
+        return Policy(tracker, cls(policy.agent, imitation(tracker, episodes, rng)))
+
+    def q_values(self, observation: np.ndarray) -> np.ndarray:
+        shares = softmax(self.logits.q_values(observation), axis=-1)
+        is_tried = shares >= _RARE / self.action_layout.n
+        own = np.ascontiguousarray(observation[..., : self.agent.observation_layout.width])
+        return np.where(is_tried, self.agent.q_values(own), -np.inf)
+
+    def acting_part(self) -> Self:
+        return type(self)(self.agent.acting_part(), self.logits)
+
+    def to_record(self) -> Record:
+        return {"agent": self.agent, "logits": self.logits}

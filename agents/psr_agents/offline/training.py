@@ -1,0 +1,181 @@
+"""`train_offline`: the methods of `train` on a fixed log."""
+
+import math
+import warnings
+from collections.abc import Sequence
+from copy import deepcopy
+from dataclasses import dataclass, field
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from psr_agents.offline.behaviour import Supported, imitation
+from psr_agents.offline.estimation import ASSUMPTION, Estimator, new_learner
+from psr_agents.offline.logs import observed_value, prepared
+from psr_agents.policy import Policy
+from psr_agents.training.methods.base import Method, Task
+from psr_agents.training.methods.planning import Planning
+from psr_agents.training.methods.q_learning import QLearning
+from psr_agents.training.methods.scoring import Scoring
+from psr_agents.training.objective import Objective, Value
+from psr_agents.training.train import Training, TrainingWarning, checked_methods
+from psr_gym.checks import LimitError
+from psr_gym.data.collect.loop import split_seed
+from psr_gym.data.episodes import Episodes
+from psr_gym.trackers.window import Window
+from psr_gym.workers import one_blas_thread, side_by_side
+
+_CHOOSING_SHARE, _VALUING_SHARE = 0.15, 0.3  # Of the episodes. The rest are fitted on.
+_CLEARLY = 2  # Standard errors, for what the models miss of a policy's rewards to count.
+_NEAR_HORIZON, _FAR_FACTOR, _FARTHEST = 20, 5, 1_000  # As in `Settings`.
+
+
+@dataclass(frozen=True)
+class OfflineTraining(Training):
+    """The result of `train_offline`. Printed, it is a report.
+
+    Attributes:
+        value: An estimate from episodes that took no part in fitting or choosing the policy. Its
+            mean is NaN if the log cannot give one, and its `remark` then says why.
+        logged_value: What the logged behaviour earned.
+    """
+
+    logged_value: Value = field(kw_only=True)
+
+    @property
+    def verdict(self) -> str:
+        """How the new policy compares with the logged one, in a sentence."""
+        new, logged = self.value, self.logged_value
+        if math.isnan(new.mean + logged.mean):
+            return "The log cannot say how the new policy compares with the logged one."
+        is_above = new.mean > logged.mean
+        doubts = new.mean - new.interval[not is_above], logged.mean - logged.interval[is_above]
+        if abs(new.mean - logged.mean) <= math.hypot(*doubts):
+            return "The log cannot tell the new policy from the logged one."
+        return f"The new policy is {'better' if is_above else 'worse'} than the logged one."
+
+    def __str__(self) -> str:
+        rows = f"New policy:    {self.value.figures}", f"Logged policy: {self.logged_value}"
+        return "\n".join(
+            [*rows, self.verdict, f"Its method: {self.method}.", *self.notes, ASSUMPTION]
+        )
+
+
+class Imitation(Method):
+    """Takes the action that the log most often took after a like step."""
+
+    name = "Imitation of the log"
+    looks_ahead = False
+
+    def learn(self, task: Task) -> Policy:
+        window = Window.of(task.episodes, 2)
+        agent = imitation(window, task.episodes, task.rng)
+        return Policy(window, agent)
+
+
+class _Candidate(NamedTuple):
+    method: Method
+    discount: float
+    policy: Policy
+
+
+def train_offline(
+    episodes: Episodes,
+    seed: int | None = None,
+    discount: float | None = None,
+    *,
+    methods: Sequence[Method] | None = None,
+    reward_input: bool = True,
+) -> OfflineTraining:
+    """The best policy that a log supports, and an estimate of its value beside the logged one's.
+
+    The episodes are dealt into three parts. The methods learn from the first, and keep to the
+    actions that it tried. The second chooses among their policies, and the winner learns from
+    both. The third gives its value, as `estimate` does.
+
+    Args:
+        discount, reward_input: As for `train`.
+        methods: By default those of `train`, and an imitation of the log.
+    """
+    defaults = [Planning(effort=0.5, caution=-0.1), QLearning(), Scoring(), Imitation()]
+    methods = deepcopy(checked_methods(defaults if methods is None else methods))
+    (usable, objective), rng, notes = prepared(episodes, discount), split_seed(seed)[1], list[str]()
+    order = rng.permutation(len(usable))
+    cuts = np.ceil(np.cumsum([_VALUING_SHARE, _CHOOSING_SHARE]) * len(order)).astype(int)
+    valuing, choosing, fitting = (usable[part] for part in np.split(order, cuts))
+    both = Episodes.concatenate([fitting, choosing])
+
+    def learned(method: Method, data: Episodes, planned: float, own: np.random.Generator) -> Policy:
+        task = Task(data, planned, own, reward_input, objective.per_step)
+        return Supported.policy(method.learn(task), data, own)
+
+    def tried(method: Method, own: np.random.Generator) -> list[_Candidate] | LimitError:
+        try:
+            return [
+                _Candidate(method, planned, learned(method, paid, planned, own))
+                for planned in _discounts(objective)[: None if method.looks_ahead else 1]
+            ]
+        except LimitError as error:
+            return error
+
+    with one_blas_thread():
+        paid, candidates = _with_rewards(fitting), list[_Candidate]()
+        taking_part = [it for it in methods if it.precedence(paid)] or methods[:1]
+        results = side_by_side(
+            [
+                partial(tried, *it)
+                for it in zip(taking_part, rng.spawn(len(taking_part)), strict=True)
+            ]
+        )
+        for method, result in zip(taking_part, results, strict=True):
+            if isinstance(result, LimitError):
+                notes.append(f"{method.name} was left out: {result}.")
+            else:
+                candidates += result
+        if not candidates:
+            raise LimitError(" ".join(notes))
+        # The other episodes suggest the latent states, which few would be too little to find.
+        learner = new_learner(rng).fit(both)
+        best = _chosen(candidates, Estimator(choosing, objective, rng, deepcopy(learner)))
+        policy = learned(best.method, _with_rewards(both), best.discount, rng)
+        value = Estimator(valuing, objective, rng, learner).value(policy)
+
+    if len(usable) > len(episodes):
+        notes.append(
+            f"The log's few episodes were cut into stretches of {usable.lengths.max():,} steps."
+        )
+    for note in notes + [f"The policy's value is {value.figures}."] * math.isnan(value.mean):
+        warnings.warn(note, TrainingWarning, stacklevel=2)
+    facts: tuple = policy, value, best.method.name, objective, notes, [], episodes, None
+    return OfflineTraining(*facts, logged_value=observed_value(usable, objective))
+
+
+def _with_rewards(episodes: Episodes) -> Episodes:
+    """Cut apart at the steps whose reward is unknown, which no method may take for 0."""
+    return episodes if episodes.rewarded.all() else episodes.where(episodes.rewarded)
+
+
+def _discounts(objective: Objective) -> list[float]:
+    if objective.discount is not None:
+        return [objective.discount]
+    far = _FARTHEST if objective.per_step else min(_FAR_FACTOR * objective.longest, _FARTHEST)
+    return [1 - 1 / horizon for horizon in sorted({max(far, _NEAR_HORIZON), _NEAR_HORIZON})]
+
+
+def _chosen(candidates: list[_Candidate], estimator: Estimator) -> _Candidate:
+    """The first, unless a later one is a standard error better. What the models miss of a policy's
+    rewards counts for it, or one that remembers more than they do could never win."""
+    if len(candidates) == 1:
+        return candidates[0]
+    scores = []
+    for candidate, played in zip(
+        candidates, estimator.simulated(*(it.policy for it in candidates)), strict=True
+    ):
+        missed, doubt = estimator.missed(candidate.policy)
+        scores.append(played.scores + math.copysign(max(abs(missed) - _CLEARLY * doubt, 0), missed))
+    best = 0
+    for rival in range(1, len(candidates)):
+        gains = scores[rival] - scores[best]
+        best = rival if gains.mean() > gains.std(ddof=1) else best
+    return candidates[best]

@@ -1,0 +1,73 @@
+"""`learn`, and what it adds to the model of a log: habits, an n-gram, and better forecasts."""
+
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from psr_gym import checks
+from psr_gym.data.episodes import Episodes
+from psr_gym.data.shards import Shards
+from psr_gym.data.symbols.fitting import fit_codec
+from psr_gym.learning.auto import AutoLearner
+from psr_gym.learning.base import Learner
+from psr_gym.learning.latent.gaussian import MAX_READINGS, GaussianLearner
+from psr_gym.learning.latent.likelihood import LikelihoodLearner
+from psr_gym.learning.refining import drafted
+from psr_gym.model.ngram import NGram, contexts_of
+from psr_gym.model.psr import PSR
+from psr_gym.workers import one_blas_thread, side_by_side
+
+_MOST_STEPS = 300_000  # Bounds the time, and the size of the n-gram.
+
+
+def learn(episodes: Episodes | Shards, seed: int | None = None, states: int | None = None) -> PSR:
+    """`AutoLearner`'s model. The same data and seed give the same model.
+
+    A log's model also knows the log's habits, and its forecasts of the next step use a selected
+    history if that predicts better.
+
+    Args:
+        states: For a model that is small enough to read: the most latent states. Its forecasts
+            come from those alone.
+    """
+    is_log = isinstance(episodes, Episodes) and "log" in episodes.origin
+    learner: Learner = AutoLearner(random_state=seed, thrifty=is_log)
+    if states is not None:
+        learner = _small_learner(episodes, checks.whole_number("states", states), seed)
+    if not (is_log and isinstance(episodes, Episodes)):
+        return learner.fit(episodes).model_
+
+    rng, refinement = np.random.default_rng(seed), None
+    # The first steps, since their folds are those that they have in the whole log.
+    sample = episodes.beginnings((_MOST_STEPS - episodes.first_steps).clip(0))
+    with one_blas_thread():
+        if isinstance(learner, AutoLearner):
+            codec = fit_codec(episodes, learner.default_signals)
+            tasks: list = [partial(learner.fit, episodes), partial(drafted, codec, sample, rng)]
+            draft = side_by_side(tasks)[1]
+            refinement = draft and draft.beside(learner.trained_, sample)
+        else:
+            learner.fit(episodes)
+        model = learner.model_
+        ngram = NGram.fit(*contexts_of(model.codec, sample), model.codec.n_outcomes)
+        return replace(model, habits=habits_of(model, sample), ngram=ngram, refinement=refinement)
+
+
+def habits_of(model: PSR, episodes: Episodes) -> np.ndarray | None:
+    """(inputs, states): how often each action was taken in each latent state."""
+    if not model.has_latent_states:
+        return None
+    tries = np.zeros((model.codec.n_inputs, model.rank))
+    for _, states, inputs in model.dynamics.step_chunks(model.codec.encode(episodes)):
+        for action in np.unique(inputs):
+            tries[action] += states[inputs == action].sum(axis=0)
+    return tries
+
+
+def _small_learner(episodes: Episodes | Shards, states: int, seed: int | None) -> Learner:
+    if isinstance(episodes, Episodes):
+        sizes = np.delete(episodes.observation_layout.sizes, episodes.inputs)
+        if 0 < np.count_nonzero(sizes == 0) <= MAX_READINGS:
+            return GaussianLearner(states, random_state=seed)
+    return LikelihoodLearner(states, random_state=seed)
