@@ -115,6 +115,7 @@ if __name__ == "__main__":
     parser = command_line(__doc__, quick="leave out the fixed memories")
     parser.add_argument("names", nargs="*", default=list(TASKS), help=", ".join(TASKS))
     parser.add_argument("--seeds", type=int, default=1)
+    parser.add_argument("--first-seed", type=int, default=0)
     parser.add_argument("--without", choices=WITHOUT, default="nothing", help="for an ablation")
     options = parser.parse_args()
     header = ["Task", "Seed", "Steps", "Return", "Won by", "Seconds", "Peak GB so far"]
@@ -123,7 +124,7 @@ if __name__ == "__main__":
         (
             measure(name, seed, not options.quick and seed == 0, options.without)
             for name in options.names
-            for seed in range(options.seeds)
+            for seed in range(options.first_seed, options.first_seed + options.seeds)
         ),
     )
     print(f"\nFrozenLake's optimum is {frozen_lake_optimum():.3f}.")

@@ -15,11 +15,19 @@ _MOST_FITS = 48  # From one shortlist, counting those that fail or only refit a 
 _COST_OF_A_PART = 0.88  # Scales a gain, so that the simpler of two like statistics wins.
 # In the order that they choose, each with the share of a target's variance that a statistic must
 # explain. Rewards are what matters; values are noisy, and show the habits of the past policies.
-_KINDS_OF_TARGET = ((REWARD, 0.001), (OBSERVATIONS, 0.005), (VALUES, 0.01))
+ALL_TARGETS = ((REWARD, 0.001), (OBSERVATIONS, 0.005), (VALUES, 0.01))
+# Where the latest step and its changes already tell the next, all else that predicts a value or a
+# later observation is a habit. Only a clear effect on the rewards then shows a need to remember.
+CLEAR_REWARDS = ((REWARD, 0.05),)
 
 
 def select(
-    survey: Survey, residuals: Residuals, pool: list[Statistic], free: list[Statistic], most: int
+    survey: Survey,
+    residuals: Residuals,
+    pool: list[Statistic],
+    free: list[Statistic],
+    most: int,
+    kinds: tuple = ALL_TARGETS,
 ) -> list[Statistic]:
     """Explain what can be with the pool. Returns the statistics used that were not `free`."""
     if not pool:
@@ -28,7 +36,7 @@ def select(
     gains = np.concatenate([residuals.gains(Candidates.of(survey.values(it))) for it in batches])
     n_parts = np.array([len({*it.parts()}) * (it not in free) for it in pool])
     added: list[Statistic] = []
-    for targets, least in _KINDS_OF_TARGET:
+    for targets, least in kinds:
         merits = _merits(gains[..., targets], n_parts, least).max(axis=1)
         listed = np.argsort(-merits, kind="stable")[: min(_SHORTLIST, np.count_nonzero(merits))]
         if len(listed):

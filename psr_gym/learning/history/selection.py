@@ -12,7 +12,7 @@ from sklearn.base import BaseEstimator
 from psr_gym import checks
 from psr_gym.data.episodes import Episodes, require_episodes
 from psr_gym.learning.history.grammar import Grammar, sources
-from psr_gym.learning.history.greedy import select
+from psr_gym.learning.history.greedy import ALL_TARGETS, CLEAR_REWARDS, select
 from psr_gym.learning.history.showing import as_departure, shown_as
 from psr_gym.learning.history.survey import Survey
 from psr_gym.learning.samples import FEW_VALUES, is_noisy, sample_of
@@ -21,6 +21,7 @@ from psr_gym.trackers.history.statistics import ACTION, CONSIDERED, ONE, Kind, S
 from psr_gym.trackers.history.tracker import History, latest
 from psr_gym.workers import one_blas_thread
 
+_TOLD = 0.2  # Of a change's variance: what may be left open by the change before it.
 _NARROW = 64  # Features of the latest step, up to which all are shown though none is asked for.
 
 
@@ -110,6 +111,7 @@ class HistoryLearner(BaseEstimator):
         varying, present = [it for it in streams if it in present] + changes, present + changes
         select(survey, residuals, varying, varying, self.most)
 
+        kinds = CLEAR_REWARDS if changes and _tell_the_next(changes, survey) else ALL_TARGETS
         earlier = getattr(self, "selected_", []) if self.warm_start else []
         searched, kept = copy(residuals), list[Statistic]()
         for generation in range(-bool(earlier), self.generations - bool(earlier)):
@@ -118,11 +120,11 @@ class HistoryLearner(BaseEstimator):
                 pool = grammar.draw(self.candidates) + grammar.variants(kept, self.candidates // 2)
             pool = [it for it in pool if it.forgets or not self.endless]
             pool = list(dict.fromkeys(streams + kept + pool))
-            added = select(survey, searched, pool, present + kept, self.most // 2)
+            added = select(survey, searched, pool, present + kept, self.most // 2, kinds)
             kept += added
             if generation >= 0 and not added:
                 break
-        kept = select(survey, residuals, varying + kept, present, self.most)
+        kept = select(survey, residuals, varying + kept, present, self.most, kinds)
         # Those that stay keep their places, so that a network on them keeps its weights.
         self.selected_ = [it for it in dict.fromkeys(earlier + kept) if it in kept]
         chosen = [as_departure(it, survey) for it in self.selected_] + _around(kept, grammar)
@@ -139,6 +141,20 @@ def _changes(grammar: Grammar, survey: Survey) -> list[Statistic]:
         for it, values in zip(readings, survey.values(readings), strict=True)
         if not is_noisy(values)
     ]
+
+
+def _tell_the_next(changes: list[Statistic], survey: Survey) -> bool:
+    """Whether all readings move smoothly, and each change is mostly the one before it, given the
+    action and the readings."""
+    episodes = survey.episodes
+    if len(changes) < sum(len(np.unique(it)) > FEW_VALUES for it in episodes.observation_rows.T):
+        return False
+    values = survey.values([*changes, *(it.of for it in changes if it.of)]).T
+    steps = np.flatnonzero(~np.isnan(values[:-1] + values[1:]).any(axis=1))
+    given = np.c_[values[steps], episodes.action_layout.fractions[episodes.action_indices[steps]]]
+    given, following = np.c_[given, np.ones(len(steps))], values[steps + 1, : len(changes)]
+    errors = following - given @ np.linalg.lstsq(given, following)[0]
+    return bool(len(steps) > 2 * len(given.T) and (errors.var(0) < _TOLD * following.var(0)).all())
 
 
 def _around(kept: list[Statistic], grammar: Grammar) -> list[Statistic]:

@@ -135,3 +135,11 @@ def test_levels_that_lie_far_apart_never_merge(n_levels, n_noises):
     clusters = Clusters.fit(readings)
     distances = np.square((readings[:, None] - clusters.prototypes) / clusters.scale).sum(axis=2)
     assert np.abs(clusters.prototypes[distances.argmin(axis=1), 0] - readings[:, 0]).max() < 5
+
+
+def test_a_smooth_motion_gets_its_velocities_and_no_habits():
+    from benchmarks.quality.problems import only
+
+    episodes = psr_gym.collect(only("CartPole-v1", [0, 2]), 5_000, seed=0)
+    remembered = psr_gym.HistoryLearner(random_state=0).fit(episodes).tracker_.describe()[1:]
+    assert remembered == [f"observation {at} minus (observation {at}, 1 step ago)" for at in (0, 1)]
