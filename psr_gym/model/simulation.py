@@ -15,7 +15,7 @@ from psr_gym.model.dynamics import Dynamics
 class Simulation(Player):
     """Draws each outcome from the model's prediction, and pays that outcome's mean reward, shifted
     to the state's expected reward if the model has `reward_vectors`. It speaks the model's own
-    labels, and what the model does not predict is missing.
+    labels.
 
     Args:
         prefix: One episode's resets and steps, and the state after them. Each episode then begins
@@ -23,6 +23,8 @@ class Simulation(Player):
 
     Attributes:
         states: Each copy's.
+        unmodelled: Rows of the observation. What the model does not predict is drawn from them at
+            each step. By default it stays as the prefix left it, or is missing.
         predicted, expected: For the latest step, the outcomes' probabilities and the mean reward.
     """
 
@@ -47,6 +49,13 @@ class Simulation(Player):
         self._shown = np.full((len(codec.alphabet), self.seen.width), np.nan)
         known = np.ix_(codec.alphabet.observed, np.array(codec.alphabet.components, int))
         self._shown[known] = codec.alphabet.decode()[known]
+        self._others = np.setdiff1d(np.arange(self.seen.width), codec.alphabet.components)
+        self.unmodelled = np.full((1, self.seen.width), np.nan)
+        if prefix is not None:  # A label that the model never saw has no number here.
+            last, sizes = prefix[0].rows[-1:], self.seen.sizes
+            self.unmodelled = np.where(
+                (sizes > 0) & (last >= self.seen.starts + sizes), np.nan, last
+            )
         self._recorded = codec.alphabet.observed[codec.symbols] | codec.terminal
         self.masked = not codec.masks.rows.all()
         self.rows, self.states = (
@@ -66,11 +75,11 @@ class Simulation(Player):
         if self._prefix is None:
             drawn = drawn_from(np.tile(codec.reset_counts, (due.sum(), 1)), self._rng)
             symbols, masks, openings = codec.resets[drawn].T
-            self.rows[due], self.masks[due] = self._shown[symbols], codec.masks.rows[masks]
+            self.rows[due], self.masks[due] = self._rows_showing(symbols), codec.masks.rows[masks]
             self.states[due] = self._model.start_states[openings]
         else:
             steps, self.states[due] = self._prefix
-            self.rows[due], self.masks[due] = steps.rows[-1], np.abs(steps.masks[-1])
+            self.rows[due], self.masks[due] = self.unmodelled[0], np.abs(steps.masks[-1])
         return (Steps.resets(self.rows, self.masks, self.acted.n_amounts).where(due),)
 
     def step(self, actions: Any) -> Sequence[Steps]:
@@ -86,7 +95,7 @@ class Simulation(Player):
             rewards += self.expected - usual
         self.states = model.advance(self.states, inputs, outcomes)
         symbols, _, _, masks = codec.outcomes.rows[outcomes].T
-        self.rows, self.masks = self._shown[symbols], codec.masks.rows[masks].astype(np.int8)
+        self.rows, self.masks = self._rows_showing(symbols), codec.masks.rows[masks].astype(np.int8)
         self.n_steps, self.ages = self.n_steps + self.n_copies, self.ages + 1
         ended = codec.terminal[outcomes]
         self.over = ended | (self.ages >= self.episode_steps)
@@ -96,6 +105,13 @@ class Simulation(Player):
         return (
             Steps(copies, inputs, rewards, ended, self.rows.copy(), self.masks.copy(), amounts),
         )
+
+    def _rows_showing(self, symbols: np.ndarray) -> np.ndarray:
+        rows = self._shown[symbols]
+        if len(self._others):
+            drawn = self._rng.integers(len(self.unmodelled), size=(len(rows), 1))
+            rows[:, self._others] = self.unmodelled[drawn, self._others]
+        return rows
 
     def shown(self, copy: int) -> tuple[Any, dict]:
         row, info = self.rows[copy], {"action_mask": self.masks[copy].copy()} if self.masked else {}

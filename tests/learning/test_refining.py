@@ -75,3 +75,9 @@ def test_pure_noise_gets_no_network():
         }
     )
     assert psr_gym.learn(read_log(log), seed=0).refinement is None
+
+
+def test_a_sample_keeps_the_inputs_of_its_prefix(model):
+    log = pupils(1, 4)[:3].assign(next_observation=[1, 0, None])
+    drawn = model.sample(5, seed=0, prefix=read_log(log, like=model))
+    np.testing.assert_array_equal(drawn.readings([1]), log.seconds[2])

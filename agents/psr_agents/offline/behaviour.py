@@ -1,6 +1,6 @@
 """What a log's own policy did: a model of its choices, and keeping another policy among them."""
 
-import warnings
+from copy import deepcopy
 from typing import Self
 
 import numpy as np
@@ -13,6 +13,7 @@ from psr_agents.q_network.descent import input_scales
 from psr_gym.data.collect.actors import Actor
 from psr_gym.data.collect.players import Player
 from psr_gym.data.episodes import Episodes
+from psr_gym.data.holdout import held_out_steps
 from psr_gym.data.spaces import Layout
 from psr_gym.model.perceptron import standardised
 from psr_gym.model.simulation import drawn_from
@@ -22,14 +23,14 @@ from psr_gym.trackers.side_by_side import SideBySide
 from psr_gym.trackers.window import Window
 
 _MOST_ENTRIES, _SAMPLES, _MOST_PASSES = 20_000_000, 150_000, 200  # Of the network's training.
-_HIDDEN = 64
+_HIDDEN, _BATCH, _PATIENCE = 64, 200, 10
+_SLACK = 0.04  # Nats. Ruling out what never happens gains so little that noise would hide it.
 _NEVER = -30.0  # The logit of an action that the log never took.
 _RARE = 0.05  # Of an even share. An action that was taken less in like states counts as untried.
 
 
 def imitation(tracker: Tracker, episodes: Episodes, rng: np.random.Generator) -> QNetwork:
     """A network whose outputs are the logits of the logged actions."""
-    from sklearn.exceptions import ConvergenceWarning
     from sklearn.neural_network import MLPClassifier
 
     space, acted = tracker.feature_space, tracker.action_layout
@@ -42,18 +43,29 @@ def imitation(tracker: Tracker, episodes: Episodes, rng: np.random.Generator) ->
         (_HIDDEN,),
         learning_rate_init=5e-3,
         alpha=0.01,
+        batch_size=int(np.clip(len(labels) // 4, 1, _BATCH)),
         random_state=np.random.RandomState(rng.integers(2**31)),
     )
     inputs = standardised(features, centre, spread)
-    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-        for _ in range(int(np.clip(_SAMPLES // len(labels), 2, _MOST_PASSES))):
-            network.partial_fit(inputs, labels, classes=np.arange(max(len(taken), 3)))
+    held_out = held_out_steps(episodes.lengths)
+    trained, judged = (~held_out, held_out) if held_out.any() else (slice(None),) * 2
+    # Passes that do not help held-out steps would make an action that was tried look untried.
+    least, setbacks, classes = np.inf, 0, np.arange(max(len(taken), 3))
+    for _ in range(int(np.clip(_SAMPLES // len(labels), 2, _MOST_PASSES))):
+        network.partial_fit(inputs[trained], labels[trained], classes=classes)
+        odds = network.predict_proba(inputs[judged])
+        loss = -np.log(odds[np.arange(len(odds)), labels[judged]] + 1e-6).mean()
+        setbacks = 0 if loss < least + _SLACK else setbacks + 1
+        if not setbacks:
+            least, kept = (
+                min(loss, least),
+                deepcopy([*zip(network.coefs_, network.intercepts_, strict=True)]),
+            )
+        elif setbacks == _PATIENCE:
+            break
     weights, biases = np.zeros((_HIDDEN, acted.n), np.float32), np.full(acted.n, _NEVER, np.float32)
-    weights[:, taken], biases[taken] = (
-        network.coefs_[1][:, : len(taken)],
-        network.intercepts_[1][: len(taken)],
-    )
-    layers = [(network.coefs_[0], network.intercepts_[0]), (weights, biases)]
+    weights[:, taken], biases[taken] = (it[..., : len(taken)] for it in kept[1])
+    layers = [kept[0], (weights, biases)]
     return QNetwork(Layout(space), acted, centre, spread, layers)
 
 

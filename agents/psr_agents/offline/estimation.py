@@ -90,6 +90,7 @@ class Estimator:
             sequences[self.rng.integers(n_episodes, size=n_episodes)]
             for _ in range(int(np.clip(_RESAMPLED_WORK / corpus.work, *_RESAMPLES)))
         ]
+        self._logged_rows = self.episodes.readings(slice(None))[self.episodes.step_positions]
         self._seed = int(self.rng.integers(2**31))
 
     def simulated(self, *policies: Any) -> list[Simulated]:
@@ -113,7 +114,7 @@ class Estimator:
         # Copies wait for the slowest, and less so if each plays several episodes.
         turns = min(round(longest / usual), _MOST_TURNS)
         player = Simulation(model.dynamics, int(max(n_steps / usual / turns, _FEWEST_COPIES)))
-        player.episode_steps = longest
+        player.episode_steps, player.unmodelled = longest, self._logged_rows
         if isinstance(policy, Policy):  # The episodes are already in its numbering.
             actor: Any = TrackingActor(policy.tracker, policy.agent, player)
         else:
@@ -161,7 +162,7 @@ class Estimator:
         own, imitated, random = self.simulated(policy, logged, None)
         observed, scale = observed_value(self.episodes, self.objective), self.objective.scale
         if observed.n_episodes < _FEWEST_EPISODES:
-            return Value.unknown(scale, "too few whole episodes to check the estimate against")
+            return Value.unknown(scale, "too few episodes are whole and have all their rewards")
         if own.untried.mean() > _MOST_UNTRIED:
             return Value.unknown(
                 scale,

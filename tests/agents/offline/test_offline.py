@@ -115,3 +115,16 @@ def test_logs_that_are_unfit_are_refused(log):
         train_offline(log[:1].beginnings(np.array([9])))
     with pytest.raises(ValueError, match="with rewards"):
         train_offline(read_log(pd.DataFrame({"observation": [0, 1], "action": [0, 1]})))
+
+
+def test_inputs_count_if_they_matter_and_do_no_harm_if_not():
+    rng = np.random.default_rng(0)
+    log = pd.DataFrame({"episode": np.arange(800) // 8, "observation": rng.integers(2, size=800)})
+    log["action"], log["age"] = rng.integers(2, size=800), rng.normal(50, 10, 800)
+    log["kind"] = rng.integers(2, size=100).repeat(8)
+    log["reward"] = (log.action == log.kind) * 1
+    episodes = read_log(log, inputs="age,kind", complete=True)
+    result = train_offline(episodes, seed=0, methods=[Planning()])
+    values = result.policy.action_values(episodes)[episodes.step_positions]
+    assert np.isfinite(values).all() and np.mean(values.argmax(axis=1) == log.kind) > 0.98
+    assert result.value.interval[0] < 8 < result.value.interval[1] + 0.5

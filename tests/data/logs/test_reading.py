@@ -450,7 +450,7 @@ def test_a_blank_among_numbers_is_a_missing_value(read, blank):
 
 
 def test_a_next_observation_fills_the_blank_observation_after_it(read):
-    episodes = read("observation,next_observation\na,b\n,\nc,a\n")
+    episodes = read("action,observation,next_observation\n0,a,b\n0,,\n0,c,a\n")
     assert episodes.missing is None and episodes[0].observations.tolist() == ["a", "b", "c", "a"]
 
 

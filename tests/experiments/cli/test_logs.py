@@ -253,6 +253,7 @@ def test_running_cases_get_forecasts_and_advice_and_a_log_gets_scores(command):
     assert table["policy action"].tolist()[1:] == ["call", "call"]
     assert table["state"][1] != table["state"][0] and pd.isna(table["most likely"][2])
 
+    assert "on 2 steps" in command("score m now.csv")  # A row with no action is no step.
     scored = command("score m log.csv --out surprises.csv")
     surprises = pd.read_csv("surprises.csv")["surprise"]
     assert f"model                 {surprises.mean():.4f}" in scored and "n-gram" in scored

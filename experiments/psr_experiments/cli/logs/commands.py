@@ -223,7 +223,7 @@ def score(
     earlier = fitted.origin.get("log", {})
     complete = earlier.get("complete", False) if complete is None else complete
     read = open_log(log, wanted, header, fitted, None, complete)
-    episodes = read.episodes
+    episodes = replace(read.episodes, terminated=read.episodes.terminated & ~read.undecided)
     own = scores(fitted, episodes, fitted.predict_outcomes(episodes))
     baseline = scores(fitted, episodes, ngram_forecasts(fitted, episodes))
     table = surprise_table(read, own.surprises)

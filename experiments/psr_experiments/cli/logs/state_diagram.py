@@ -37,7 +37,18 @@ class Described:
         self.is_tried = tries >= (0 if model.habits is None else 1)
         self.moves = [np.einsum("as,ast->st", it, model.latent.survival) for it in self.groups]
         titles = [model.observation_layout.titles[at] for at in model.codec.alphabet.components]
-        self.subject, self.names = short(" | ".join(titles), 16), column_names(model.columns)
+        self.subject, self.names = f"{short(titles[0], 16)} ", column_names(model.columns)
+        if len(titles) > 1:
+            parts = (name.split(" | ") for name in self.names)
+            self.subject, self.names = (
+                "",
+                [
+                    " & ".join(map("=".join, zip(titles, it, strict=True)))
+                    if len(it) == len(titles)
+                    else " | ".join(it)
+                    for it in parts
+                ],
+            )
         self.shown = self._shown_on_arrival(odds)
         self.choices = None if policy is None else self._choices(policy)
 
@@ -70,7 +81,7 @@ class Described:
             readings = [*zip(names, model.gaussians.means[state], spreads, strict=True)][:4]
             lines += [f"shows {short(name)} {mean:.4g} ± {sd:.2g}" for name, mean, sd in readings]
         elif len(model.columns) > 1 and self.shown[state].any():
-            lines.append(_likeliest(self.names, self.shown[state], f"shows {self.subject} "))
+            lines.append(_likeliest(self.names, self.shown[state], f"shows {self.subject}"))
         for group, odds in enumerate(self.groups):
             head = "next" if self.is_mixed else f"after {short(self.actions[group], 14)}"
             is_known = self.is_mixed or self.is_tried[group, state]
@@ -78,7 +89,11 @@ class Described:
                 lines.append(f"{head}: {told}")
         if self.choices is not None and self.choices[state].sum() >= 1:
             own = self.choices[state] / self.choices[state].sum()
-            lines.append("POLICY: " + _likeliest(self.actions, own))
+            is_whole = len(model.codec.alphabet.components) == model.observation_layout.width
+            lines.append(
+                ("POLICY: " if is_whole else "POLICY, if inputs are unknown: ")
+                + _likeliest(self.actions, own)
+            )
         return "\n".join(lines)
 
     def _outlook(self, state: int, odds: np.ndarray) -> str:
@@ -89,7 +104,7 @@ class Described:
         is_silent = ~model.codec.alphabet.observed[model.codec.symbols] & model.codec.terminal
         seen = model.columns.distribution(outcomes[None])[0] * (1 - outcomes[:-1] @ is_silent)
         if len(model.columns) > 1 and model.gaussians is None and seen.max() >= _LEAST_SHOWN / 2:
-            parts.append(_likeliest(self.names, seen, f"{self.subject} "))
+            parts.append(_likeliest(self.names, seen, self.subject))
         parts += [f"ends {end:.0%}"] * bool(end >= _LEAST_SHOWN / 2)
         if model.knows_rewards:
             unit = 10 ** np.floor(np.log10(np.abs(model.codec.rewards).max() or 1) - 2)
@@ -101,7 +116,7 @@ class Described:
 def _likeliest(names: list[str], odds: np.ndarray, lead: str = "") -> str:
     order = np.argsort(-odds, kind="stable")[:2]
     kept = [at for at in order if at == order[0] or odds[at] >= _LEAST_SHOWN]
-    return lead + ", ".join(f"{short(names[at], 18)} ({odds[at]:.0%})" for at in kept)
+    return lead + ", ".join(f"{short(names[at], 26)} ({odds[at]:.0%})" for at in kept)
 
 
 def draw_states(model: PSR, policy: Policy | None, path: Path, file_title: str) -> None:
