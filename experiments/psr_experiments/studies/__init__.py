@@ -36,7 +36,7 @@ def reproduce(
 ) -> list[Path]:
     """Run a study, or "all", and return the files written: NAME.csv, NAME.png and NAME.json.
 
-    Repeats that an earlier run finished in `out`, with the same settings, are not run again.
+    Repeats that the same code finished in `out`, with the same settings, are not run again.
 
     Args:
         quick: Whether to run a small version in place of the paper's.

@@ -11,6 +11,7 @@ import joblib
 import numpy as np
 import pandas as pd
 
+from psr_experiments.fingerprint import code_fingerprint
 from psr_experiments.staging import staged
 from psr_experiments.studies import Progress, result_files
 from psr_experiments.studies.plots import Panel, draw
@@ -55,7 +56,8 @@ class Study:
         self, name: str, out: Path, seed: int, quick: bool, data: Any, progress: Progress | None
     ) -> list[Path]:
         settings = self.quick if quick else self.full
-        record = {"study": name, "version": __version__, "seed": seed, "quick": quick}
+        code = code_fingerprint()
+        record = {"study": name, "version": __version__, "code": code, "seed": seed, "quick": quick}
         record |= asdict(settings) | ({} if data is None else {"data": joblib.hash(data)})
         description = json.dumps(record, indent=2) + "\n"
         folder = out / "repeats" / f"{name}-{joblib.hash(description)}"
@@ -68,7 +70,7 @@ class Study:
         left = [Repeat(n, seed, data) for n, part in enumerate(parts) if not part.exists()]
         report = progress or (lambda *_: None)
         report(name, len(parts) - len(left), len(parts))
-        tasks = [partial(_rows, self.measure, settings, repeat) for repeat in left]
+        tasks = [partial(_rows, self.measure, settings, repeat, code) for repeat in left]
         results = workers.stream(tasks, -1 if len(left) > 1 else 1, ordered=False)
         for done, (number, rows) in enumerate(results, len(parts) - len(left) + 1):
             with atomic_path(parts[number]) as temporary:
@@ -85,7 +87,12 @@ class Study:
 
 
 def _rows(
-    measure: Callable[[Any, Repeat], Iterable[Row]], settings: Any, repeat: Repeat
+    measure: Callable[[Any, Repeat], Iterable[Row]], settings: Any, repeat: Repeat, code: str
 ) -> tuple[int, str]:
+    if code_fingerprint() != code:
+        raise ValueError(
+            "a worker has other psr-gym code than this process; install the same code everywhere,"
+            " and do not edit it during a study"
+        )
     rows = [{"repeat": repeat.number} | row for row in measure(settings, repeat)]
     return repeat.number, json.dumps(rows, default=np.generic.item)

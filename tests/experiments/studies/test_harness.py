@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from psr_experiments.studies import reproduce
+from psr_experiments.studies import harness, reproduce
 from psr_experiments.studies.harness import Study
 from psr_experiments.studies.plots import Panel, draw
 
@@ -68,6 +68,23 @@ def test_repeats_are_reused_only_with_the_same_settings_seed_and_data(tmp_path):
     run(study, tmp_path, data=np.ones(3))
     run(replace(study, full=Settings(sizes=(2,))), tmp_path)
     assert len(started) == 16
+
+
+def test_repeats_of_other_code_are_never_reused(tmp_path, monkeypatch):
+    started = []
+    for code, n_started in ("old", 4), ("new", 8), ("old", 8):
+        monkeypatch.setattr(harness, "code_fingerprint", lambda code=code: code)
+        record = run(toy(started), tmp_path)[2]
+        assert len(started) == n_started
+        assert json.loads(record.read_text())["code"] == code
+
+
+def test_a_worker_with_other_code_is_refused(tmp_path, monkeypatch):
+    codes = iter(["here", "on the worker"])
+    monkeypatch.setattr(harness, "code_fingerprint", lambda: next(codes))
+    with pytest.raises(ValueError, match="other psr-gym code"):
+        run(toy([]), tmp_path)
+    assert not list(tmp_path.rglob("*.json"))
 
 
 def test_a_plot_shows_the_mean_and_its_standard_error():
