@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, Self
 
 import numpy as np
 
@@ -12,7 +11,6 @@ from psr_gym.data.episodes import Episodes
 from psr_gym.data.holdout import held_out_steps
 from psr_gym.data.shards import Shards
 from psr_gym.data.symbols.codec import Codec
-from psr_gym.data.symbols.fitting import fit_encode
 from psr_gym.data.symbols.sequences import Sample, Sequences
 from psr_gym.data.symbols.signals import Signals
 from psr_gym.learning.base import Learner, smoothed_scores
@@ -24,7 +22,6 @@ from psr_gym.learning.latent.likelihood import LikelihoodLearner, chain_is_affor
 from psr_gym.learning.spectral.denoised import DenoisedLearner
 from psr_gym.learning.spectral.standard import SpectralLearner
 from psr_gym.model.psr import PSR
-from psr_gym.workers import one_blas_thread
 
 _CHAIN = "first-order chain"
 _JUDGED_STEPS = 50_000  # Bounds the time of scoring each finalist.
@@ -59,11 +56,9 @@ class AutoLearner(Learner):
     random_state: int | None = None
     thrifty: bool = False
 
-    def fit(self, episodes: Episodes | Shards, y: Any = None) -> Self:
-        codec, sequences = fit_encode(episodes, self.signals or self.default_signals)
+    def _model_of(self, episodes: Episodes | Shards, sequences: Sequences, codec: Codec) -> PSR:
         readings = episodes if isinstance(episodes, Episodes) and suits(codec) else None
-        with one_blas_thread():
-            return self._finished(self.fit_sequences(sequences, codec, readings), episodes)
+        return self.fit_sequences(sequences, codec, readings)
 
     def fit_sequences(
         self, sequences: Sequences, codec: Codec, readings: Episodes | None = None

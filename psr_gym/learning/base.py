@@ -39,8 +39,16 @@ class Learner(BaseEstimator):
 
     def fit(self, episodes: Episodes | Shards, y: Any = None) -> Self:
         codec, sequences = fit_encode(episodes, self.signals or self.default_signals)
+        return self.fit_encoded(episodes, sequences, codec)
+
+    def fit_encoded(self, episodes: Episodes | Shards, sequences: Sequences, codec: Codec) -> Self:
+        """`fit`, for a caller that already has the episodes' sequences and codec."""
         with one_blas_thread():
-            return self._finished(self.fit_sequences(sequences, codec), episodes)
+            return self._finished(self._model_of(episodes, sequences, codec), episodes)
+
+    def _model_of(self, episodes: Episodes | Shards, sequences: Sequences, codec: Codec) -> PSR:
+        """A learner that needs more than the integers, such as raw readings, overrides this."""
+        return self.fit_sequences(sequences, codec)
 
     def _finished(self, model: PSR, episodes: Episodes | Shards) -> Self:
         if not model.codec.signals.reward:

@@ -8,7 +8,7 @@ import numpy as np
 from psr_gym import checks
 from psr_gym.data.episodes import Episodes
 from psr_gym.data.shards import Shards
-from psr_gym.data.symbols.fitting import fit_codec
+from psr_gym.data.symbols.fitting import fit_encode
 from psr_gym.learning.auto import AutoLearner
 from psr_gym.learning.base import Learner
 from psr_gym.learning.latent.gaussian import MAX_READINGS, GaussianLearner
@@ -43,8 +43,9 @@ def learn(episodes: Episodes | Shards, seed: int | None = None, states: int | No
     sample = episodes.beginnings((_MOST_STEPS - episodes.first_steps).clip(0))
     with one_blas_thread():
         if isinstance(learner, AutoLearner):
-            codec = fit_codec(episodes, learner.default_signals)
-            tasks: list = [partial(learner.fit, episodes), partial(drafted, codec, sample, rng)]
+            codec, sequences = fit_encode(episodes, learner.default_signals)
+            fit = partial(learner.fit_encoded, episodes, sequences, codec)
+            tasks: list = [fit, partial(drafted, codec, sample, rng)]
             draft = side_by_side(tasks)[1]
             refinement = draft and draft.beside(learner.trained_, sample)
         else:

@@ -10,12 +10,12 @@ from scipy.linalg import block_diag
 from scipy.special import log_softmax
 
 from psr_gym.data.episodes import Episodes
-from psr_gym.data.holdout import N_FOLDS, folds
+from psr_gym.data.holdout import folds
 from psr_gym.data.symbols.codec import Codec
 from psr_gym.learning.history.selection import HistoryLearner
 from psr_gym.learning.samples import FEW_VALUES
 from psr_gym.model.dynamics import TINY
-from psr_gym.model.ngram import NGram, contexts_of
+from psr_gym.model.ngram import DEPTH, contexts_of, cross_fitted
 from psr_gym.model.perceptron import Layer, activations, standardised
 from psr_gym.model.psr import PSR
 from psr_gym.model.refinement import Refinement, counted_odds, inputs_of
@@ -36,7 +36,13 @@ _WEIGHTS = np.linspace(0.1, 0.9, 9)[:, None]  # The PSR keeps a share, since it 
 
 
 class Draft(NamedTuple):
-    """A refinement whose weight is still open, and what it gave some held-out steps' classes."""
+    """A trained network whose weight in the mixture with a PSR has not been chosen yet.
+
+    Attributes:
+        steps: The held-out steps.
+        labels: The class of each one's outcome.
+        likelihoods: The probability that the network gave that class before it trained on them.
+    """
 
     refinement: Refinement
     steps: np.ndarray
@@ -44,10 +50,10 @@ class Draft(NamedTuple):
     likelihoods: np.ndarray
 
     def beside(self, model: PSR, episodes: Episodes) -> Refinement | None:
-        """With its best weight beside a model that has not seen the held-out steps either, or None
-        if it does not clearly improve on that."""
+        """The refinement with the weight that best improves `model` on the held-out steps, or None
+        if no weight clearly does. The model must not have trained on those steps either."""
         codec, classes, own = model.codec, self.refinement.classes, []
-        is_recorded = np.r_[codec.alphabet.observed[codec.symbols] | codec.terminal, True]
+        is_recorded = np.r_[codec.recorded, True]
         for _, predicted in model.dynamics.predictions(codec.encode(episodes)):
             own.append(predicted[:, classes] / (predicted @ is_recorded)[:, None])
         odds = np.vstack(own)[self.steps]
@@ -60,7 +66,8 @@ class Draft(NamedTuple):
 
 
 def drafted(codec: Codec, episodes: Episodes, rng: np.random.Generator) -> Draft | None:
-    """None if the steps are few, or their outcomes many."""
+    """Train a network on a selected history to forecast each step's outcome. The result is None if
+    the steps are too few, or their outcomes too varied, for a network to learn from."""
     (contexts, outcomes), fold = contexts_of(codec, episodes), folds(episodes.lengths)
     steps = np.flatnonzero(outcomes < codec.n_outcomes)
     counts = np.bincount(outcomes[steps], minlength=codec.n_outcomes)
@@ -76,11 +83,9 @@ def drafted(codec: Codec, episodes: Episodes, rng: np.random.Generator) -> Draft
     learner = HistoryLearner(most=12, generations=1, sampled_steps=15_000, random_state=rng)
     history = learner.fit(episodes, always=_usual_statistics(codec, episodes.inputs)).tracker_
     # The network must see what the n-gram says of steps that it has not counted.
-    parts, odds = [np.flatnonzero(fold == each) for each in np.unique(fold)[:N_FOLDS]], []
-    for part in parts:
-        ngram = NGram.fit(np.delete(contexts, part, 0), np.delete(outcomes, part), codec.n_outcomes)
-        odds.append(counted_odds(ngram, contexts[part], classes))
-    counted = np.vstack(odds)[np.argsort(np.concatenate(parts))]
+    counted = np.empty((len(contexts), DEPTH * n_classes), np.float32)
+    for part, ngram in cross_fitted(contexts, outcomes, fold, codec.n_outcomes):
+        counted[part] = counted_odds(ngram, contexts[part], classes)
     remembered = history.transform_taken(episodes)
     ramps, n_actions = _ramps(remembered[steps]), codec.action_layout.n
     width = inputs_of(remembered[:1], counted[:1], contexts[:1], ramps, n_actions).shape[1]

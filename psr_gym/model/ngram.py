@@ -91,6 +91,15 @@ class NGram(Storable):
         return {"n_outcomes": self.n_outcomes, "levels": self.levels}
 
 
+def cross_fitted(
+    contexts: np.ndarray, outcomes: np.ndarray, fold: np.ndarray, n_outcomes: int
+) -> Iterator[tuple[np.ndarray, NGram]]:
+    """For each fold that has steps: flags for those steps, and an n-gram of all the others."""
+    for each in np.unique(fold):
+        part = fold == each
+        yield part, NGram.fit(contexts[~part], outcomes[~part], n_outcomes)
+
+
 def contexts_of(codec: Codec, episodes: Episodes) -> tuple[np.ndarray, np.ndarray]:
     """For each step, a constant and then what came before it, newest first; and its outcome."""
     episodes = aligned(episodes, codec.observation_layout, codec.action_layout)

@@ -4,42 +4,29 @@ import zlib
 from collections.abc import Sequence
 from dataclasses import fields
 from functools import cached_property, partial
-from itertools import islice
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
 from psr_gym import checks
 from psr_gym.data.actions import ActionLayout
-from psr_gym.data.collect.actors import actor_of
-from psr_gym.data.collect.loop import checked_budget, play, split_seed
-from psr_gym.data.collect.recorder import Recorder
+from psr_gym.data.collect.loop import collect_from
 from psr_gym.data.episodes import Episodes
 from psr_gym.data.rows import number_rows
 from psr_gym.data.spaces import Layout
 from psr_gym.data.steps import Steps
 from psr_gym.data.symbols.codec import REWARD_FIELD, Codec
-from psr_gym.data.symbols.gaps import narrowed
 from psr_gym.envs.pomdp import POMDP
 from psr_gym.model.columns import Columns
 from psr_gym.model.dynamics import Dynamics
 from psr_gym.model.filtering import filter_steps
-from psr_gym.model.forecasts import (
-    RUNS,
-    Habits,
-    shares_of,
-    under_actions,
-    under_policy,
-    with_open_step,
-)
+from psr_gym.model.forecasts import Habits, forecast_table, remaining_steps, simulation_of
 from psr_gym.model.latent import LatentStates
-from psr_gym.model.names import column_names
 from psr_gym.model.ngram import Chunks
 from psr_gym.model.operators import Operators
 from psr_gym.model.parameters import Parameters
 from psr_gym.model.pomdp import pomdp_parameters
 from psr_gym.model.scoring import surprises
-from psr_gym.model.simulation import Simulation, so_far
 from psr_gym.storage import Record
 from psr_gym.trackers.base import Tracker, listed
 from psr_gym.trackers.side_by_side import SideBySide
@@ -48,7 +35,6 @@ from psr_gym.trackers.window import Window
 if TYPE_CHECKING:
     import pandas as pd
 
-_FADING = 1 - 1e-9  # Keeps the length finite in a state from which no episode ends.
 _FEW = 384  # Observations, up to which their predictions are cheap enough to regress on.
 
 Test = Sequence[tuple[Any, Any]]
@@ -139,13 +125,7 @@ class PSR(Parameters, Tracker):
     def predict_length(self, episodes: Episodes) -> np.ndarray:
         """For each step, how many are expected from it to the episode's end, itself included, if
         the later actions are taken as often as the model's own data took them in like states."""
-        if not self.codec.terminal.any():
-            raise ValueError("no episode of this model's data ended, so it knows no lengths")
-        survival = self.latent.survival
-        usual = np.einsum("as,ast->st", shares_of(self.tries), survival)
-        ahead = survival @ np.linalg.solve(np.eye(self.rank) - usual * _FADING, np.ones(self.rank))
-        chunks = self.dynamics.step_chunks(self.codec.encode(episodes))
-        return 1 + np.concatenate([np.vecdot(states, ahead[at]) for _, states, at in chunks])
+        return remaining_steps(self, episodes)
 
     def predict_outcomes(self, episodes: Episodes) -> Chunks:
         """Runs of steps, each with the probabilities of the codec's outcomes and of a new one."""
@@ -163,8 +143,9 @@ class PSR(Parameters, Tracker):
     @property
     def tries(self) -> np.ndarray:
         """(inputs, rank): the `habits`, or without those, each action's count in every state."""
-        usual = np.outer(self.codec.counts.sum(axis=1), np.ones(self.rank))
-        return usual if self.habits is None else self.habits
+        if self.habits is not None:
+            return self.habits
+        return np.outer(self.codec.counts.sum(axis=1), np.ones(self.rank))
 
     def usual_policy(self, seed: Any = None) -> Habits | None:
         """For `sample`: it takes each action as often as the model's own data did in like states.
@@ -191,11 +172,7 @@ class PSR(Parameters, Tracker):
             policy: It may also be an agent that was fitted on this model's states.
             prefix: One running episode. Each drawn episode is then a way that it might go on.
         """
-        player, (seed, rng) = self._simulation(1, prefix), split_seed(seed)
-        steps, recorder = checked_budget(steps, None)[0], Recorder(player)
-        actor = player.primed(actor_of(policy, player, rng))
-        play(player, actor, recorder, seed, lambda: player.n_steps >= steps)
-        return recorder.episodes(steps)
+        return collect_from(simulation_of(self, 1, prefix), steps, policy, seed)
 
     def forecast(
         self,
@@ -215,64 +192,12 @@ class PSR(Parameters, Tracker):
             actions: One for each step. Without them, `policy` chooses for `steps` steps.
             policy: As for `sample`. By default, the `usual_policy`.
         """
-        import pandas as pd
-
-        case, acted, rng = self._case(case), self.action_layout, split_seed(seed)[1]
-        if actions is not None and (
-            policy is not None or isinstance(actions, str) or not len(actions)
-        ):
-            raise ValueError("give a list of actions, or a policy, but not both")
-        steps = (
-            checks.whole_number("steps", steps, high=100_000) if actions is None else len(actions)
-        )
-        taken = (
-            [acted.index(it) for it in actions]
-            if actions is not None
-            else [0] * steps * (acted.n == 1)
-        )
-        is_open = case.current_positions[0] < case.n_steps
-        first = taken[0] if taken else int(case.action_indices[-1]) if is_open else None
-        if taken:
-            ahead = under_actions(
-                self.dynamics, self.filter(case)[case.current_positions[0]], taken
-            )
-        else:
-            policy = self.usual_policy(rng) if policy is None else policy
-            ahead = under_policy(self._simulation(RUNS, case), policy, first, rng)
-        outcomes, rewards = map(np.array, zip(*islice(ahead, steps), strict=True))
-        if first is not None and self.refinement is not None:
-            *_, (_, refined) = self.predict_outcomes(with_open_step(case, first))
-            outcomes[0], rewards[0] = (
-                refined[-1],
-                self.dynamics.mean_rewards(refined[-1:], np.array([first]))[0],
-            )
-        ends = outcomes[:, :-1] @ self.codec.terminal
-        table = {"P(running)": np.cumprod(np.r_[1, 1 - ends[:-1]]), "P(end)": ends}
-        table |= {"expected reward": rewards} if self.knows_rewards else {}
-        titles = [*table, *(f"P({name})" for name in column_names(self.columns))]
-        values = np.column_stack([*table.values(), self.columns.distribution(outcomes)])
-        return pd.DataFrame(values, pd.RangeIndex(1, len(values) + 1, name="step"), titles)
+        return forecast_table(self, case, actions, policy, steps, seed)
 
     @property
     def knows_rewards(self) -> bool:
         """Whether any reward but 0 was seen. If not, the expected rewards say nothing."""
         return self.reward_vectors is not None or bool(self.codec.rewards.any())
-
-    def _case(self, case: Episodes) -> Episodes:
-        if len(case := self._aligned(case)) != 1:
-            raise ValueError(
-                f"expected one running episode, as in episodes[[0]], not {len(case):,}"
-            )
-        if case.terminated[0] and case.current_positions[0] == case.n_steps:
-            raise ValueError("this episode has ended, so nothing lies ahead of it")
-        return case
-
-    def _simulation(self, n_copies: int, case: Episodes | None) -> Simulation:
-        prefix = None
-        if case is not None:
-            case = self._case(case)
-            prefix = so_far(case), self.filter(case)[case.current_positions[0]]
-        return Simulation(self.dynamics, n_copies, [self, self.beside_observation()], prefix)
 
     # Queries on one state
 
@@ -341,8 +266,7 @@ class PSR(Parameters, Tracker):
 
     def update(self, memory: tuple[np.ndarray, np.ndarray], steps: Steps) -> np.ndarray:
         codec, features = self.codec, np.empty((len(steps.copies), memory[0].shape[1]), np.float32)
-        inputs, events = codec.inputs(steps, memory[1]), codec.happenings(steps)
-        events, gaps = narrowed(codec, steps, events)
+        inputs, (events, gaps) = codec.inputs(steps, memory[1]), codec.evidence(steps)
         track = self.dynamics.track_steps
         if gaps is not None:
             track = partial(filter_steps, *self.dynamics.filter_for(gaps))

@@ -55,7 +55,7 @@ class Refinement(Storable):
             contexts_of(codec, episodes)[0],
         )
         counted = counted_odds(ngram, contexts, classes)
-        rest = np.r_[codec.alphabet.observed[codec.symbols] | codec.terminal, True]
+        rest = np.r_[codec.recorded, True]
         rest[classes] = False
         for steps, predicted in model.predictions(codec.encode(episodes)):
             inputs = inputs_of(

@@ -5,10 +5,10 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from psr_gym.data.episodes import Episodes
-from psr_gym.data.holdout import N_FOLDS, folds
+from psr_gym.data.holdout import folds
 from psr_gym.data.rows import UNSEEN
 from psr_gym.model.dynamics import TINY
-from psr_gym.model.ngram import Chunks, NGram, contexts_of
+from psr_gym.model.ngram import Chunks, contexts_of, cross_fitted
 
 if TYPE_CHECKING:
     from psr_gym.model.psr import PSR
@@ -77,16 +77,14 @@ def scores(model: "PSR", episodes: Episodes, forecasts: Chunks) -> Scores:
 
 
 def ngram_forecasts(model: "PSR", episodes: Episodes) -> Chunks:
-    """Those of the n-gram of the model's own log. A model that has none gets one from these
-    episodes, in five folds, each of which is forecast from the others."""
+    """The forecasts of the n-gram that the model keeps from its log. If it has none, each fold of
+    these episodes is forecast by an n-gram of the other folds."""
     contexts, outcomes = contexts_of(model.codec, episodes)
     if model.ngram is not None:
         yield from model.ngram.predictions(contexts)
         return
     fold, n_outcomes = folds(episodes.lengths), model.codec.n_outcomes
-    ngrams = [
-        NGram.fit(contexts[fold != it], outcomes[fold != it], n_outcomes) for it in range(N_FOLDS)
-    ]
+    parts, ngrams = zip(*cross_fitted(contexts, outcomes, fold, n_outcomes), strict=True)
     for chunks in zip(*(ngram.predictions(contexts) for ngram in ngrams), strict=True):
         steps = chunks[0][0]
-        yield steps, np.choose(fold[steps, None], [predicted for _, predicted in chunks])
+        yield steps, np.select([part[steps, None] for part in parts], [odds for _, odds in chunks])

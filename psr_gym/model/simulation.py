@@ -56,7 +56,7 @@ class Simulation(Player):
             self.unmodelled = np.where(
                 (sizes > 0) & (last >= self.seen.starts + sizes), np.nan, last
             )
-        self._recorded = codec.alphabet.observed[codec.symbols] | codec.terminal
+        self._recorded = codec.recorded
         self.masked = not codec.masks.rows.all()
         self.rows, self.states = (
             np.zeros((n_copies, self.seen.width)),

@@ -68,5 +68,6 @@ def collect_from(
     """`collect`, in an environment that already has its player."""
     steps, player.episode_steps = checked_budget(steps, episode_steps)
     (seed, rng), recorder = split_seed(seed), Recorder(player)
-    play(player, actor_of(policy, player, rng), recorder, seed, lambda: player.n_steps >= steps)
+    actor = player.primed(actor_of(policy, player, rng))
+    play(player, actor, recorder, seed, lambda: player.n_steps >= steps)
     return recorder.episodes(steps)

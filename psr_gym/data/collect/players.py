@@ -36,6 +36,10 @@ class Player(Reader):
         self.ended_lengths: list[int] = []
         return self._reset(seed)
 
+    def primed(self, actor: Any) -> Any:
+        """The actor to play with. A player whose episodes begin midway shows it their past."""
+        return actor
+
     def _at_this_step(self, error: ValueError) -> ValueError:
         return ValueError(f"at step {self.steps_before + self.n_steps + 1:,}: {error}")
 

@@ -15,7 +15,7 @@ from psr_gym.data.rows import UNSEEN, RowTable, find, number_rows
 from psr_gym.data.spaces import Layout
 from psr_gym.data.steps import RESET, UNKNOWN_MASK, Steps
 from psr_gym.data.symbols.alphabet import MAX_SYMBOLS, Alphabet
-from psr_gym.data.symbols.gaps import narrowed
+from psr_gym.data.symbols.gaps import Gaps, narrowed
 from psr_gym.data.symbols.sequences import UNKNOWN_OPENING, Sequences
 from psr_gym.data.symbols.signals import Signals
 from psr_gym.jit import kernel
@@ -127,6 +127,12 @@ class Codec(Storable):
         return self.outcomes.rows[:, TERMINATED_FIELD] == 1
 
     @property
+    def recorded(self) -> np.ndarray:
+        """For each outcome, whether it shows an observation or ends the episode. The others stand
+        for the last row of a log, whose result has not been written down yet."""
+        return self.alphabet.observed[self.symbols] | self.terminal
+
+    @property
     def next_masks(self) -> np.ndarray:
         """(outcomes, actions): the actions allowed after each outcome."""
         return self.masks.rows[self.outcomes.rows[:, MASK_FIELD]] != 0
@@ -199,20 +205,23 @@ class Codec(Storable):
         flags = self.signals.termination, self._with_masks, sums_gaps
         return _fields(*tables, *flags, steps.actions, *seen)
 
-    def happenings(self, steps: Steps) -> np.ndarray:
-        """The number of each step among the `events`, and of each reset among the `starts`.
+    def evidence(self, steps: Steps) -> tuple[np.ndarray, Gaps | None]:
+        """What a filter conditions on: the `happenings`, and the further events and starts that
+        partly recorded observations need.
 
-        Those of single steps are remembered, because a wrapper asks at every step.
+        A wrapper asks at every step, so the answer for a single step is cached unless it has gaps.
         """
-        if len(steps.actions) != 1:
-            return self._happenings(steps)
-        if (found := self._cache.get(key := steps.records())) is None:
-            found = self._happenings(steps)
-            if len(self._cache) * (_CACHE_ENTRY_BYTES + len(key)) < _CACHE_BYTES:
-                self._cache[key] = found
-        return found
+        key = steps.records() if len(steps.actions) == 1 else b""
+        if (events := self._cache.get(key)) is not None:
+            return events, None
+        events, gaps = narrowed(self, steps, self.happenings(steps))
+        has_room = len(self._cache) * (_CACHE_ENTRY_BYTES + len(key)) < _CACHE_BYTES
+        if key and gaps is None and has_room:
+            self._cache[key] = events
+        return events, gaps
 
-    def _happenings(self, steps: Steps) -> np.ndarray:
+    def happenings(self, steps: Steps) -> np.ndarray:
+        """The number of each step among the `events`, and of each reset among the `starts`."""
         tables = self.events[0].slots, self.starts.slots, self.n_outcomes, len(self.alphabet)
         return _happenings(
             *tables, self.signals.reset, steps.actions, self.fields(steps, self.sums_gaps)

@@ -28,7 +28,7 @@ class Gaps(NamedTuple):
 
 def narrowed(codec: "Codec", steps: Steps, numbers: np.ndarray) -> tuple[np.ndarray, Gaps | None]:
     """The `numbers` of the steps' events and starts, with new ones for partial observations."""
-    if not has_nan(steps.rows):
+    if len(codec.alphabet.components) < 2 or not has_nan(steps.rows):
         return numbers, None
     blank = np.isnan(steps.rows[:, codec.alphabet.components])
     is_partial = blank.any(axis=1) & ~blank.all(axis=1)
