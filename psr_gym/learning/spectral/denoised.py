@@ -10,7 +10,7 @@ from psr_gym import checks
 from psr_gym.data.symbols.codec import Codec
 from psr_gym.learning.spectral.low_rank import Factors, Objective, gradient_descent, lbfgs
 from psr_gym.learning.spectral.matrix import SystemMatrix
-from psr_gym.learning.spectral.realisation import realise
+from psr_gym.learning.spectral.realisation import realise, realise_plainly
 from psr_gym.learning.spectral.standard import SpectralLearner, leading_directions
 from psr_gym.model.psr import PSR
 
@@ -37,6 +37,7 @@ class DenoisedLearner(SpectralLearner):
     sum_penalty: float = 1.0
     optimizer: str = "lbfgs"
     iterations: int = 40
+    reweight_operators: bool = True
 
     def approximation(self, matrix: SystemMatrix, rank: int) -> np.ndarray:
         objective = Objective(matrix, self.equality_penalty, self.sum_penalty)
@@ -49,6 +50,8 @@ class DenoisedLearner(SpectralLearner):
 
         def model_of(rank: int) -> PSR:
             directions = np.linalg.qr(self._denoise(objective, start[:, :rank])[1]).Q
+            if not self.reweight_operators:
+                return realise_plainly(matrix, codec, directions)
             states, weights = _row_states(matrix, directions), matrix.action_counts[:-1]
             return realise(matrix, codec, directions, states, weights, _OPERATOR_PRIOR)
 
@@ -64,6 +67,7 @@ class DenoisedLearner(SpectralLearner):
         checks.real_number("sum_penalty", self.sum_penalty)
         checks.one_of("optimizer", self.optimizer, *_OPTIMIZERS)
         checks.whole_number("iterations", self.iterations, low=0)
+        checks.one_of("reweight_operators", self.reweight_operators, True, False)
 
 
 def _row_states(matrix: SystemMatrix, directions: np.ndarray) -> np.ndarray:

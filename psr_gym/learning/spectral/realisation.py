@@ -12,6 +12,7 @@ from psr_gym.model.psr import PSR
 
 _ROUNDING = 1e-6
 _MARGIN = 0.1
+_WELL_CONDITIONED = 1e-3
 
 
 def realise(
@@ -43,11 +44,14 @@ def realise(
     table[pairs] = np.arange(len(pairs))
     targets, edges = after * matrix.step_probabilities[:, None], np.r_[firsts, n_steps]
     prior = prior_weight * (matrix.visits[:n_histories] > 0) / n_histories
+    solved_for = None
     for action in np.unique(pairs // codec.n_outcomes):
-        total = weights[action] + prior
-        solver, trust = _regression(before, total), weights[action] / total.clip(1e-300)
-        from_data, from_prior = (solver * trust).T.copy(), solver @ (1 - trust)
-        shares = weights[action] / weights[action].sum()
+        # The standard step weights all actions alike, so one solution serves them all.
+        if solved_for is None or not np.array_equal(weights[action], solved_for):
+            solved_for, total = weights[action], weights[action] + prior
+            solver, trust = _regression(before, total), weights[action] / total.clip(1e-300)
+            from_data, from_prior = (solver * trust).T.copy(), solver @ (1 - trust)
+            shares = weights[action] / weights[action].sum()
         for number in np.flatnonzero(pairs // codec.n_outcomes == action):
             rows = slice(edges[number], edges[number + 1])
             parents, target = matrix.parents[rows], targets[rows]
@@ -67,6 +71,13 @@ def realise(
     return PSR(codec, operators, normalizer, initial, openings, resting, np.array(bounds))
 
 
+def realise_plainly(matrix: SystemMatrix, codec: Codec, directions: np.ndarray) -> PSR:
+    """The standard operator step: least squares on the entries, however well each was sampled."""
+    states = matrix.predictions[:, matrix.columns] @ directions
+    weights = np.tile(matrix.history_probabilities**2, (codec.n_inputs, 1))
+    return realise(matrix, codec, directions, states, weights)
+
+
 def forgetful(model: PSR, rate: float) -> PSR:
     """The model that falls back to its resting state with probability `rate` before each step.
 
@@ -81,6 +92,16 @@ def forgetful(model: PSR, rate: float) -> PSR:
 
 def _regression(states: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """(rank, histories): the matrix that takes targets to their weighted least-squares fit."""
+    weighted = states.T * weights
+    gram = weighted @ states
+    sizes = np.sqrt(gram.diagonal())
+    # On singular vectors the columns are near orthogonal, so the normal equations lose nothing,
+    # and with many histories they are much faster than a pseudo-inverse.
+    if sizes.min() > _ROUNDING * sizes.max():
+        scales = np.outer(sizes, sizes)
+        values, vectors = np.linalg.eigh(gram / scales)
+        if values[0] > _WELL_CONDITIONED * values[-1]:
+            return ((vectors / values) @ vectors.T / scales) @ weighted
     roots = np.sqrt(weights)
     return np.linalg.pinv(states * roots[:, None], rtol=1e-12) * roots
 

@@ -28,6 +28,9 @@ _NEGLIGIBLE_GAIN = 1e-3
 _BASIS_SAMPLE = 100_000
 SCORED_STEPS = 5_000
 _DENSE_SVD_ENTRIES = 200_000
+_TALL = 20  # Rows per column, from which the Gram matrix is much faster than an SVD.
+_GRAM_COLUMNS = 1_000  # Beyond these, the iterative SVD is faster again.
+_RELIABLE_SQUARE = 1e-8
 
 
 @runtime_checkable
@@ -186,6 +189,11 @@ class SpectralLearner(Learner):
 
 def leading_directions(entries: csr_array, rank: int) -> np.ndarray:
     """(columns, at most `rank`): the right singular vectors, without those of rounding error."""
+    if entries.shape[1] <= min(entries.shape[0] / _TALL, _GRAM_COLUMNS):
+        # The small Gram matrix has the same vectors, but only half the digits of their values.
+        squares, vectors = np.linalg.eigh((entries.T @ entries).toarray())
+        if squares[-rank:][0] > _RELIABLE_SQUARE * squares[-1]:
+            return vectors[:, ::-1][:, :rank].copy()
     if np.prod(entries.shape) <= _DENSE_SVD_ENTRIES or 2 * rank >= min(entries.shape):
         _, values, vectors = np.linalg.svd(entries.toarray(), full_matrices=False)
     else:

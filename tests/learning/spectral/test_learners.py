@@ -18,7 +18,7 @@ from psr_gym.envs.tabular import TabularEnv
 from psr_gym.learning.spectral.counts import Basis, Counts, exact_entries
 from psr_gym.learning.spectral.low_rank import Objective, gradient_descent, lbfgs
 from psr_gym.learning.spectral.matrix import SystemMatrix
-from psr_gym.learning.spectral.realisation import forgetful
+from psr_gym.learning.spectral.realisation import _regression, forgetful
 from psr_gym.learning.spectral.standard import leading_directions
 from psr_gym.learning.spectral.strings import Letters, Strings
 
@@ -139,6 +139,34 @@ def test_denoising_lowers_the_error_on_the_torus(colours):
     assert denoised < 0.85 * standard
 
 
+def test_with_no_denoising_and_no_reweighting_the_standard_model_remains():
+    env, true = known_system(0)
+    matrix, test = sampled_matrix(5_000), collect(env, 200, seed=1)
+
+    def predictions(learner):
+        return learner.fit_matrix(matrix, true.codec, 2).predict_proba(test)
+
+    def change(**arguments):
+        return np.abs(predictions(DenoisedLearner(**arguments)) - predictions(SpectralLearner()))
+
+    assert change(iterations=0, reweight_operators=False).max() < 1e-9
+    assert change(reweight_operators=False).max() > 1e-4
+    assert change(iterations=0).max() > 1e-4
+
+
+@pytest.mark.parametrize("true_rank", [2, 6])
+@pytest.mark.parametrize("rank", [3, 10])
+def test_the_shortcuts_for_many_histories_agree_with_the_svd(true_rank, rank):
+    rng = np.random.default_rng(0)
+    tall, weights = rng.normal(size=(300, true_rank)) @ rng.random((true_rank, 6)), rng.random(300)
+    directions = leading_directions(csr_array(tall), rank)
+    expected = np.linalg.svd(tall)[2][: min(rank, true_rank)]
+    np.testing.assert_allclose(np.abs(expected @ directions), np.eye(len(expected)), atol=1e-8)
+    for states in tall, tall @ directions:
+        solver = np.linalg.pinv(states * weights[:, None], rtol=1e-12) * weights
+        np.testing.assert_allclose(_regression(states, weights**2), solver, atol=1e-10)
+
+
 def test_missing_entries_do_not_run_wild_when_data_outgrows_the_rank():
     env = gym.make("psr_gym/Torus-v0", n_actions=8, n_colours=20, layout_seed=6)
     training = collect(env, 120_000, seed=0, episode_steps=6)
@@ -250,6 +278,7 @@ def test_grid_search_finds_that_memory_helps():
         ({"sum_penalty": -1}, "sum_penalty"),
         ({"equality_penalty": np.nan}, "equality_penalty"),
         ({"optimizer": "adam"}, "optimizer"),
+        ({"reweight_operators": "no"}, "reweight_operators"),
     ],
 )
 def test_a_bad_argument_is_named(arguments, cause):
