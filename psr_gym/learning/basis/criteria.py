@@ -47,12 +47,15 @@ class ModelEntropy:
     simulator: gym.Env | None = None
     steps: int = 5_000
     rollouts: int = 100
+    min_visits: int = 1
 
     def prepare(
         self, basis: Basis, sequences: Sequences, codec: Codec, rng: np.random.Generator
     ) -> Cost:
         if self.simulator is None:
-            return Trace.logged(sequences, SystemMatrix.of(Counts.of(sequences, basis))).entropy
+            checks.whole_number("min_visits", self.min_visits)
+            matrix = SystemMatrix.of(Counts.of(sequences, basis))
+            return Trace.logged(sequences, matrix, self.min_visits).entropy
         simulator = Simulator(self.simulator, rng)
         episodes, states = simulator.walk(self.steps)
         walk = codec.encode(episodes)

@@ -48,14 +48,20 @@ class Trace:
         return cls(*_wilson_intervals(probabilities, samples), moves[:, known])
 
     @classmethod
-    def logged(cls, sequences: Sequences, matrix: SystemMatrix) -> Self:
-        """From counts alone: a position takes the row of the longest history that ends there."""
+    def logged(cls, sequences: Sequences, matrix: SystemMatrix, min_visits: int) -> Self:
+        """From counts alone: a position takes the row of the longest history that ends there.
+
+        A history seen fewer than `min_visits` times gives way to a shorter one. Its intervals
+        are so wide that it would join the first cluster, whatever it really predicts.
+        """
         histories, letters = matrix.basis.histories, matrix.basis.histories.letters
         starts = np.arange(len(sequences.actions)) if matrix.basis.windows else sequences.starts
         rows = np.full(len(sequences.actions), NO_ESTIMATE)
         for length, (found, numbers) in enumerate(histories.find(letters.text(sequences), starts)):
             if length:
-                rows[found + length - 1] = numbers
+                ends = found + length - 1
+                better = (matrix.visits[numbers] >= min_visits) | (rows[ends] == NO_ESTIMATE)
+                rows[ends[better]] = numbers[better]
         # The best sampled come first, so that they found the clusters.
         used = np.unique(rows[rows != NO_ESTIMATE])
         used = used[np.argsort(-matrix.visits[used], kind="stable")]

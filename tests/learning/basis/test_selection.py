@@ -23,7 +23,9 @@ from psr_gym.learning.basis.criteria import (
 from psr_gym.learning.basis.entropy import Trace
 from psr_gym.learning.basis.rollouts import Simulator
 from psr_gym.learning.basis.selector import BasisSelector, LocalSearch, candidate_basis, encoded
+from psr_gym.learning.spectral.counts import Counts
 from psr_gym.learning.spectral.denoised import DenoisedLearner
+from psr_gym.learning.spectral.matrix import SystemMatrix
 from psr_gym.learning.spectral.standard import SpectralLearner
 
 STEP, HOME = 0, 1
@@ -102,6 +104,15 @@ def test_entropy_is_equation_4(steps):
     tables = [table[table.any(axis=1)] for table in counts.reshape(9, 3, 3) if table.any()]
     expected = sum(scipy.stats.entropy(table, axis=1).mean() for table in tables)
     assert trace.entropy(np.array([0])) == pytest.approx(expected)
+
+
+def test_a_rare_history_gives_way_to_a_shorter_one(ring):
+    _, _, sequences, codec = ring
+    basis = candidate_basis(sequences, codec, 100, 2, seed=0)
+    matrix = SystemMatrix.of(Counts.of(sequences, basis))
+    trusting, wary = (Trace.logged(sequences, matrix, visits) for visits in (1, 10**6))
+    assert trusting.low.shape[1] > wary.low.shape[1] == (basis.histories.lengths == 1).sum()
+    assert trusting.moves.shape == wary.moves.shape
 
 
 def test_rollouts_match_the_exact_probabilities_from_each_hidden_state():
@@ -186,6 +197,7 @@ def test_all_candidates_are_chosen_when_there_are_too_few(ring):
         ({"n_tests": 0}, "n_tests"),
         ({"criterion": "entropy"}, "criterion"),
         ({"criterion": ModelEntropy}, "criterion"),
+        ({"criterion": ModelEntropy(min_visits=0)}, "min_visits"),
         ({"search": 3}, "search"),
         ({"n_candidates": 10**9}, "n_candidates"),
         ({"criterion": OperatorBound(0)}, "rank"),
