@@ -23,7 +23,8 @@ Progress = Callable[[str, int, int], None]
 
 
 def result_files(name: str, out: Path) -> list[Path]:
-    return [out / f"{name}.{suffix}" for suffix in ("csv", "png", "json")]
+    """A study's measurements, its plot, its claims, and last the record of its settings."""
+    return [out / f"{name}.{suffix}" for suffix in ("csv", "png", "md", "json")]
 
 
 def reproduce(
@@ -34,13 +35,25 @@ def reproduce(
     data: str | os.PathLike[str] | None = None,
     progress: Progress | None = None,
 ) -> list[Path]:
-    """Run a study, or "all", and return the files written: NAME.csv, NAME.png and NAME.json.
+    """Rerun one of the papers' experiments, or all of them.
 
     Repeats that the same code finished in `out`, with the same settings, are not run again.
 
     Args:
+        name: One of `NAMES`, or "all".
+        out: The folder to write to. It is made if it does not exist.
+        seed: The seed from which every repeat derives its own.
         quick: Whether to run a small version in place of the paper's.
         data: The file for a study of recorded data.
+        progress: Called with the study's name, its finished repeats and all its repeats.
+
+    Returns:
+        The files written. Each study has NAME.csv with its measurements, NAME.png with their
+        plot, NAME.md with its claims as Markdown tables, and NAME.json with its settings.
+
+    Raises:
+        ValueError: If the name or seed is invalid, the data cannot be read, `out` cannot be
+            written to, or a worker runs other code than this process.
     """
     checks.one_of("the study", name, *NAMES, "all")
     seed = checks.whole_number("seed", seed, low=0)

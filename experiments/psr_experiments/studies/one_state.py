@@ -5,7 +5,16 @@ from dataclasses import dataclass
 
 import gymnasium as gym
 
-from psr_experiments.studies.comparison import DEFAULT, Truth, default_model, paper_learners
+from psr_experiments.studies.claims import Claim
+from psr_experiments.studies.comparison import (
+    DEFAULT,
+    DENOISING,
+    Truth,
+    default_model,
+    gain_claims,
+    matrix_claim,
+    spectral_learners,
+)
 from psr_experiments.studies.harness import Repeat, Row, Study
 from psr_experiments.studies.plots import Panel
 from psr_gym import collect
@@ -14,7 +23,7 @@ from psr_gym.envs.one_state import TwoModePolicy
 
 @dataclass(frozen=True)
 class Settings:
-    repeats: int = 5
+    repeats: int = 20  # The paper's five leave most comparisons to luck.
     trajectories: tuple[int, ...] = (100, 300, 1_000, 3_000, 10_000)
     k: int = 100
     ranks: tuple[int, ...] = (1, 2)
@@ -38,12 +47,22 @@ def measure(settings: Settings, repeat: Repeat) -> Iterator[Row]:
     for size in settings.trajectories:
         training = data[:size]
         for rank in settings.ranks:
-            learners = paper_learners(seed, rank=rank, smoothing=0, **lengths)
-            for method, learner in learners.items():
-                case = {"method": method, "trajectories": size, "rank": rank}
-                yield case | truth.errors(learner, training, every_string)
+            learners = spectral_learners(seed, rank=rank, smoothing=0, **lengths)
+            for method, errors in truth.errors(learners, training, every_string).items():
+                yield {"method": method, "trajectories": size, "rank": rank} | errors
         error = truth.prediction_error(default_model(training, seed))
         yield {"method": DEFAULT, "trajectories": size, "prediction_error": error}
+
+
+def _claims() -> Iterator[Claim]:
+    for rank in Settings.ranks:
+        yield from gain_claims("prediction_error", f"at rank {rank}", rank=rank)
+        yield matrix_claim(f"at rank {rank}", rank=rank)
+    most_data = {"method": DENOISING, "trajectories": max}
+    text = "With the most data, the denoised matrix is truer at rank 1 than at rank 2"
+    yield Claim(
+        text, "matrix_error", most_data | {"rank": 1}, most_data | {"rank": 2}, in_paper=True
+    )
 
 
 STUDY = Study(
@@ -56,4 +75,5 @@ STUDY = Study(
         for rank in Settings.ranks
         for y in ("prediction_error", "matrix_error")
     ],
+    list(_claims()),
 )

@@ -26,6 +26,10 @@ class Panel:
     log_x: bool = False
     log_y: bool = False
 
+    def rows(self, table: pd.DataFrame) -> pd.DataFrame:
+        """The rows of a study's table that this panel shows."""
+        return (table if self.where is None else table.query(self.where)).dropna(subset=self.y)
+
 
 def draw(table: pd.DataFrame, title: str, panels: Sequence[Panel]) -> Figure:
     n_columns = len(panels) if len(panels) <= 3 else math.ceil(len(panels) / 2)
@@ -34,16 +38,15 @@ def draw(table: pd.DataFrame, title: str, panels: Sequence[Panel]) -> Figure:
     figure.suptitle(f"{title}\nmean ± standard error of {table['repeat'].nunique()} repeats")
     methods = list(table["method"].unique())
     for number, panel in enumerate(panels, 1):
-        rows = table if panel.where is None else table.query(panel.where)
         axes = figure.add_subplot(n_rows, n_columns, number)
-        _draw_panel(axes, rows.dropna(subset=panel.y), panel, methods)
+        _draw_panel(axes, panel.rows(table), panel, methods)
     lines = {
         label: line
         for axes in figure.axes
         for line, label in zip(*axes.get_legend_handles_labels(), strict=True)
     }
     if any(panel.x for panel in panels):
-        figure.legend(lines.values(), lines, loc="outside lower center", ncols=4, frameon=False)
+        figure.legend(lines.values(), lines, loc="outside lower center", ncols=3, frameon=False)
     return figure
 
 
@@ -65,3 +68,5 @@ def _draw_panel(axes: Axes, rows: pd.DataFrame, panel: Panel, methods: list[str]
         axes.set_xticks([], minor=True)
     if panel.x is None:
         axes.margins(x=0.15)
+        for label in axes.get_xticklabels():
+            label.set(rotation=20, horizontalalignment="right", rotation_mode="anchor")

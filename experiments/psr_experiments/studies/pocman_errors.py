@@ -3,6 +3,7 @@
 import numpy as np
 
 from psr_gym import PSR
+from psr_gym.data.symbols.signals import OBSERVATIONS_ONLY
 from psr_gym.envs.base import SYMBOL
 from psr_gym.learning.basis.rollouts import Simulator
 
@@ -22,6 +23,7 @@ class Yardstick:
         self._left = np.repeat(episodes.lengths.cumsum(), episodes.lengths) - np.arange(steps)
         ahead = np.minimum(np.arange(steps)[:, None] + np.arange(longest), steps - 1)
         self._actions, self._ends = episodes.action_indices[ahead], self._starts[ahead] + 1
+        self._ahead = ahead
 
         self.truth = np.zeros((steps, longest))
         for batch, copies in simulator.copies(states[self._starts], rollouts):
@@ -37,10 +39,17 @@ class Yardstick:
         """The mean absolute error at each horizon, over the stretches within one episode."""
         states = model.filter(self.episodes)[self._starts]
         symbols = model.codec.alphabet.encode(self.episodes.observation_rows)[self._ends]
+        probabilities = model.dynamics.test_probabilities
+        next_steps = probabilities(states, self._actions[:, :1], symbols[:, :1])
         errors = {}
         for name, horizon in HORIZONS.items():
             whole = self._left >= horizon
-            tests = self._actions[whole, :horizon], symbols[whole, :horizon]
-            predicted = model.dynamics.test_probabilities(states[whole], *tests)
+            # Along the walk, a model may know rewards that a prediction of several steps lacks.
+            # If it sees only observations, that prediction is the product of its one-step ones.
+            if horizon == 1 or model.codec.signals == OBSERVATIONS_ONLY:
+                predicted = next_steps[self._ahead[whole, :horizon]].prod(axis=1)
+            else:
+                tests = self._actions[whole, :horizon], symbols[whole, :horizon]
+                predicted = probabilities(states[whole], *tests)
             errors[name] = float(np.abs(predicted - self.truth[whole, horizon - 1]).mean())
         return errors

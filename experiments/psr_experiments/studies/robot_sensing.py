@@ -11,7 +11,12 @@ from gymnasium import spaces
 from sklearn import datasets
 from sklearn.metrics import pairwise_distances_argmin
 
-from psr_experiments.studies.comparison import LearnerSettings, models_of, paper_learners
+from psr_experiments.studies.comparison import (
+    LearnerSettings,
+    gain_claims,
+    models_of,
+    spectral_learners,
+)
 from psr_experiments.studies.harness import Repeat, Row, Study
 from psr_experiments.studies.plots import Panel
 from psr_gym import Episodes
@@ -67,7 +72,7 @@ def measure(settings: Settings, repeat: Repeat) -> Iterator[Row]:
     training, test = split(
         repeat.data, repeat.number, settings.repeats, settings.prototypes, prototype_seed
     )
-    learners = paper_learners(seed, **settings.learner)
+    learners = spectral_learners(seed, **settings.learner)
     for method, model in models_of(learners, training, seed).items():
         yield {"method": method, "log_likelihood": model.score(test)}
 
@@ -78,5 +83,6 @@ STUDY = Study(
     Settings(max_histories=200, max_tests=200),
     measure,
     [Panel(None, "log_likelihood", "nats per held-out reading")],
+    gain_claims("log_likelihood", higher=True),
     load,
 )

@@ -5,8 +5,16 @@ from dataclasses import dataclass, replace
 
 import gymnasium as gym
 
-from psr_experiments.studies import comparison
-from psr_experiments.studies.comparison import DEFAULT, LearnerSettings, Truth, default_model
+from psr_experiments.studies.claims import Claim
+from psr_experiments.studies.comparison import (
+    DEFAULT,
+    LearnerSettings,
+    Truth,
+    default_model,
+    gain_claims,
+    matrix_claim,
+    spectral_learners,
+)
 from psr_experiments.studies.harness import Repeat, Row, Study
 from psr_experiments.studies.plots import Panel
 from psr_gym import Episodes, collect
@@ -39,20 +47,39 @@ def explore(settings: Settings, colours: int, repeat: Repeat) -> tuple[Episodes,
     return data, Truth(env, test), seed
 
 
+def default_row(
+    settings: Settings, colours: int, repeat: Repeat, training: Episodes, truth: Truth, seed: int
+) -> Row:
+    """The default learner's error on a part of what `explore` gave. Two studies report it."""
+
+    def compute() -> Row:
+        error = truth.prediction_error(default_model(training, seed))
+        return {"method": DEFAULT, "prediction_error": error}
+
+    data = settings.actions, colours, len(training), training.n_steps
+    return repeat.shared(("torus", data, settings.test_trajectories, settings.test_steps), compute)
+
+
 def measure(settings: Settings, repeat: Repeat) -> Iterator[Row]:
     for colours in settings.colours:
         data, truth, seed = explore(settings, colours, repeat)
         for size in settings.trajectories:
             training, case = data[:size], {"colours": colours, "trajectories": size}
-            for method, learner in comparison.paper_learners(seed, **settings.learner).items():
-                yield case | {"method": method} | truth.errors(learner, training, data)
-            error = truth.prediction_error(default_model(training, seed))
-            yield case | {"method": DEFAULT, "prediction_error": error}
+            learners = spectral_learners(seed, **settings.learner)
+            for method, errors in truth.errors(learners, training, data).items():
+                yield case | {"method": method} | errors
+            yield case | default_row(settings, colours, repeat, training, truth, seed)
 
 
 def quick(settings: Settings) -> Settings:
     smaller = replace(settings, repeats=2, trajectories=(500, 2_000), test_trajectories=500)
     return replace(smaller, max_histories=400, max_tests=300)
+
+
+def _claims() -> Iterator[Claim]:
+    for colours in Settings.colours:
+        yield from gain_claims("prediction_error", f"with {colours} colours", colours=colours)
+        yield matrix_claim(f"with {colours} colours", colours=colours)
 
 
 STUDY = Study(
@@ -65,4 +92,5 @@ STUDY = Study(
         for colours in Settings.colours
         for y in ("prediction_error", "matrix_error")
     ],
+    list(_claims()),
 )

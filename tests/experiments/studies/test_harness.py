@@ -43,12 +43,15 @@ def test_an_interrupted_study_resumes_and_ends_as_an_unbroken_one(tmp_path):
     with pytest.raises(KeyboardInterrupt):
         run(toy(started, fail_at=2), tmp_path)
     assert not list(tmp_path.glob("toy.*"))
-    table, plot, settings = run(toy(started), tmp_path, progress=lambda *r: reports.append(r))
+    table, plot, report, settings = run(
+        toy(started), tmp_path, progress=lambda *r: reports.append(r)
+    )
     assert started == [0, 1, 2, 3]
     assert reports == [("toy", done, 4) for done in (2, 3, 4)]
     assert table.read_text() == run(toy([]), tmp_path / "new", backend="threading")[0].read_text()
     assert pd.read_csv(table)["value"].nunique() == 8
     assert plot.read_bytes().startswith(b"\x89PNG")
+    assert "| Method | 1 | 10 |" in report.read_text("utf-8")
     assert json.loads(settings.read_text())["sizes"] == [1, 10]
 
 
@@ -74,9 +77,31 @@ def test_repeats_of_other_code_are_never_reused(tmp_path, monkeypatch):
     started = []
     for code, n_started in ("old", 4), ("new", 8), ("old", 8):
         monkeypatch.setattr(harness, "code_fingerprint", lambda code=code: code)
-        record = run(toy(started), tmp_path)[2]
+        record = run(toy(started), tmp_path)[-1]
         assert len(started) == n_started
         assert json.loads(record.read_text())["code"] == code
+
+
+def test_studies_share_a_result_only_with_the_same_key_seed_and_code(tmp_path, monkeypatch):
+    computed = []
+
+    def measure(settings, repeat):
+        def compute():
+            computed.append(repeat.number)
+            return {"method": "a", "size": 1, "value": np.float32(repeat.number)}
+
+        return [repeat.shared(settings.sizes[0], compute)]
+
+    def n_computed(sizes, seed=0):
+        computed.clear()
+        study = Study("Toy", Settings(2, sizes), None, measure, PANELS)
+        assert pd.read_csv(run(study, tmp_path, seed)[0])["value"].tolist() == [0, 1]
+        return len(computed)
+
+    assert [n_computed(sizes) for sizes in [(1,), (1, 2), (2,), (1, 3)]] == [2, 0, 2, 0]
+    assert n_computed((1,), seed=1) == 2
+    monkeypatch.setattr(harness, "code_fingerprint", lambda: "other")
+    assert n_computed((1,)) == 2
 
 
 def test_a_worker_with_other_code_is_refused(tmp_path, monkeypatch):
