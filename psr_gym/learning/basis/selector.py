@@ -25,13 +25,30 @@ class Round(NamedTuple):
 
 @dataclass(frozen=True)
 class LocalSearch:
-    """Algorithm 1. Each round keeps the first random swap that lowers the cost enough.
+    """How long a `BasisSelector` searches, and how large its steps are.
+
+    Each round replaces some of the chosen tests (short sequences of actions and observations) by
+    random other candidates, and keeps the first such *swap* that lowers the cost enough. This is
+    Algorithm 1 of Liu and Zhu. The cost is computed at most `rounds * iterations + 1` times.
 
     Args:
-        rounds: The paper's r.
-        iterations: The most swaps that a round tries, the paper's iterNum.
-        swap: The tests that a swap replaces, the paper's n. By default, a fifth of them.
-        threshold: The cost must fall by more than this, the paper's E_th.
+        rounds: The number of rounds, each of which keeps at most one swap.
+        iterations: The most swaps that one round tries.
+        swap: How many tests a swap replaces. By default it is a fifth of them.
+        threshold: A swap is kept only if it lowers the cost by more than this.
+
+    Raises:
+        ValueError: If `rounds` or `threshold` is negative, `iterations` or `swap` is below 1, or
+            a count is not a whole number.
+
+    Examples:
+        >>> env = gym.make("psr_gym/PocMan-v0", maze="micro")
+        >>> data = psr_gym.collect(env, steps=3_000, seed=0)
+        >>> search = psr_gym.LocalSearch(rounds=3, iterations=2, swap=5)
+        >>> selector = psr_gym.BasisSelector(20, search=search, n_candidates=60)
+        >>> learner = psr_gym.SpectralLearner(rank=5, tests=selector, random_state=0).fit(data)
+        >>> len(selector.rounds_)  # The start, and then each round.
+        4
     """
 
     rounds: int = 10
@@ -49,7 +66,18 @@ class LocalSearch:
     def run(
         self, cost: Cost, initial: np.ndarray, candidates: np.ndarray, rng: np.random.Generator
     ) -> list[Round]:
-        """The record of the start and of each round. Tests are numbers among `candidates`."""
+        """Search for a subset of the candidates with a low cost.
+
+        Args:
+            cost: A function from a sorted array of candidates to a value of which less is better.
+            initial: The candidates to start from. The subset keeps this size.
+            candidates: The numbers of all the tests that may be chosen.
+            rng: The source of randomness for the swaps.
+
+        Returns:
+            A record of the start and of each round, with its `tests`, their `cost` and the number
+            of swaps `tried`.
+        """
         record = [Round(sorted(initial.tolist()), cost(np.sort(initial)), 0)]
         size = min(self.swap or max(1, len(initial) // 5), len(initial))
         size = min(size, len(candidates) - len(initial))
@@ -80,18 +108,39 @@ def candidate_basis(
 
 @dataclass(eq=False, repr=False)
 class BasisSelector(BaseEstimator):
-    """The `tests` of a spectral learner, chosen from its data, starting from the commonest.
+    """Search for the tests that a spectral learner should use, in place of the commonest ones.
+
+    A spectral learner sees the future only through its *tests*: short sequences of actions and
+    observations whose probabilities it estimates. They play the part of features, and this is
+    feature selection for them. Pass a selector as `tests` to `SpectralLearner` or
+    `DenoisedLearner`, whose `fit` then runs the search, starting from the commonest tests.
 
     Args:
-        n_tests: How many tests to choose. With fewer candidates than that, all are chosen.
-        criterion: What to minimise. By default `HeldOutLikelihood()`.
-        search: By default `LocalSearch()`.
+        n_tests: How many tests to choose. If there are fewer candidates, all are chosen.
+        criterion: The cost to minimise: `HeldOutLikelihood()`, which is the default,
+            `ModelEntropy()`, `OperatorBound()`, or an object with the same `prepare` method.
+        search: The search's settings. By default they are those of `LocalSearch()`.
         n_candidates: How many of the data's commonest tests are candidates.
-        test_length: The steps in the longest candidate.
-        random_state: By default, the learner's.
+        test_length: The number of steps in the longest candidate.
+        random_state: The seed of the search. By default it is the learner's.
 
     Attributes:
-        rounds_: The record of the last selection, its start first, with encoded tests.
+        rounds_: A record of the start and of each round of the last search. Each has the encoded
+            `tests`, their `cost`, and the number of swaps `tried`.
+
+    Raises:
+        ValueError: When the learner is fitted, if a parameter is invalid.
+        LimitError: When the learner is fitted, if the candidates would take too much memory.
+
+    Examples:
+        >>> env = gym.make("psr_gym/PocMan-v0", maze="micro")
+        >>> data = psr_gym.collect(env, steps=3_000, seed=0)
+        >>> search = psr_gym.LocalSearch(rounds=2)
+        >>> selector = psr_gym.BasisSelector(20, search=search, n_candidates=60)
+        >>> learner = psr_gym.SpectralLearner(rank=5, tests=selector, random_state=0).fit(data)
+        >>> start, end = selector.rounds_[0], selector.rounds_[-1]
+        >>> len(end.tests), end.cost < start.cost
+        (20, True)
     """
 
     n_tests: int = 100
@@ -104,6 +153,19 @@ class BasisSelector(BaseEstimator):
     def select(
         self, sequences: Sequences, codec: Codec, seed: int | None = None
     ) -> list[EncodedTest]:
+        """Run the search and record it in `rounds_`. A learner's `fit` calls this.
+
+        Args:
+            sequences: The training episodes, encoded as integers.
+            codec: The codec that encoded them.
+            seed: The seed to use if this selector has no `random_state`.
+
+        Returns:
+            The chosen tests. Each is a tuple of (action, outcome) pairs, numbered by the codec.
+
+        Raises:
+            ValueError: If a parameter of the selector or of its criterion is invalid.
+        """
         criterion = HeldOutLikelihood() if self.criterion is None else self.criterion
         search = LocalSearch() if self.search is None else self.search
         if isinstance(criterion, type) or not isinstance(criterion, Criterion):

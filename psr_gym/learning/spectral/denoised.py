@@ -22,15 +22,61 @@ _CHUNK_ENTRIES = 1 << 20
 
 @dataclass(eq=False, repr=False)
 class DenoisedLearner(SpectralLearner):
-    """The denoising algorithm of Grinberg et al., for data in which some actions are rare.
+    """Learn a model by spectral learning, from data in which some actions are rare or masked.
+
+    Like `SpectralLearner`, it compresses a matrix that holds the probability of each short future
+    (a *test*) after each short past (a *history*) into a recurrent state vector. But it trusts each
+    entry only as far as its number of samples warrants, so an action that was never tried is not
+    mistaken for one whose outcomes are impossible.
+
+    It does so in two steps. *Denoising*, the algorithm of Grinberg et al. (2018), replaces the SVD
+    by a weighted low-rank fit. *Reweighting*, which psr-gym adds, also weights the regression for
+    the *operators*, the matrices that update the state after each action and observation.
 
     Args:
-        equality_penalty: λ1, on entries that spell the same string and yet differ.
-        sum_penalty: λ2, on outcomes whose probabilities do not add up.
-        optimizer: "lbfgs", or "gradient" for the paper's gradient descent.
-        iterations: The optimizer's budget.
+        rank: The length of the model's state, or less if the matrix has a lower rank. By default
+            it is chosen on held-out data, from 1 to 45.
+        history_length: The number of steps in the longest history. By default it is 3, or less if
+            episodes are short.
+        test_length: The number of steps in the longest test. By default it is 2, or 1 if episodes
+            are very short.
+        tests: A `BasisSelector` that searches for good tests, or a list of tests. Each test is a
+            tuple of (action, outcome) pairs, numbered as the model's codec numbers them. By default
+            the commonest tests are used.
+        signals: Which parts of a step to model. By default these are only the observations after
+            each action, without the reset's observation, rewards, termination or action masks.
+        random_state: The seed for sampling histories and tests from large data. A `BasisSelector`
+            with no seed of its own uses it too.
+        max_histories: How many of the commonest histories become rows of the matrix.
+        max_tests: How many of the commonest tests become its columns, unless `tests` is given.
+        smoothing: The weight, from 0 to 1, with which the outcomes' overall frequencies are mixed
+            into every prediction. By default it is chosen on held-out data, along with a rate at
+            which the state forgets the past. If you give a value, the state forgets nothing.
+        equality_penalty: The paper's λ1. It penalises differences between entries that split the
+            same sequence of steps into a history and a test in different ways.
+        sum_penalty: The paper's λ2. It penalises an action's outcomes whose probabilities do not
+            add up.
+        optimizer: "lbfgs", or "gradient" for the paper's slower gradient descent.
+        iterations: The most iterations that the optimizer takes. With 0 nothing is denoised.
+        reweight_operators: Whether to use reweighting. With False this is the paper's method.
 
-    The other arguments are those of `SpectralLearner`.
+    Attributes:
+        model_: The fitted `PSR`, which `fit` sets.
+
+    Raises:
+        ValueError: From `fit`, if a parameter is invalid.
+        LimitError: From `fit`, if the matrix or the model would be too large.
+
+    Examples:
+        In the Torus, some moves are allowed only in a few places.
+
+        >>> env = gym.make("psr_gym/Torus-v0", n_actions=8, n_colours=4)
+        >>> training = psr_gym.collect(env, steps=6_000, seed=0, episode_steps=6)
+        >>> test = psr_gym.collect(env, steps=1_000, seed=1, episode_steps=4)
+        >>> denoised = psr_gym.DenoisedLearner(rank=15, random_state=0).fit(training)
+        >>> standard = psr_gym.SpectralLearner(rank=15, random_state=0).fit(training)
+        >>> denoised.score(test) > standard.score(test)
+        True
     """
 
     equality_penalty: float = 1.0

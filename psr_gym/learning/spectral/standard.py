@@ -48,17 +48,56 @@ class _Choice(NamedTuple):
 
 @dataclass(eq=False, repr=False)
 class SpectralLearner(Learner):
-    """The standard spectral algorithm of Boots, Siddiqi and Gordon.
+    """Learn a model of a partially observable environment from counts and one SVD.
+
+    The model is a predictive state representation (PSR): a recurrent state vector from which the
+    probability of future observations follows linearly. The learner counts how often each short
+    future (a *test*) followed each short past (a *history*), and compresses that matrix by a
+    singular value decomposition. This is the standard algorithm of Boots, Siddiqi and Gordon.
+
+    It is quick and has no local optima, which makes it a good baseline, but `AutoLearner` is
+    usually more accurate. A test that was never tried after a history counts as impossible there,
+    so prefer `DenoisedLearner` if some actions are rare or masked.
 
     Args:
-        rank: The most dimensions that the state may have. By default, chosen on held-out data.
-        history_length: The steps in the longest history. By default 3, or what episodes allow.
-        test_length: The steps in the longest test. By default 2, or what episodes allow.
-        tests: Encoded tests, or a selector of them, in place of the commonest tests.
-        max_histories: How many of the commonest histories are rows of the matrix.
-        max_tests: How many of the commonest tests are its columns.
-        smoothing: The model's `smoothing`. By default it is chosen on held-out data, along with
-            a rate at which the state forgets; with a value, nothing is forgotten.
+        rank: The length of the model's state, or less if the matrix has a lower rank. By default
+            it is chosen on held-out data, from 1 to 45.
+        history_length: The number of steps in the longest history. By default it is 3, or less if
+            episodes are short.
+        test_length: The number of steps in the longest test. By default it is 2, or 1 if episodes
+            are very short.
+        tests: A `BasisSelector` that searches for good tests, or a list of tests. Each test is a
+            tuple of (action, outcome) pairs, numbered as the model's codec numbers them. By default
+            the commonest tests are used.
+        signals: Which parts of a step to model. By default these are only the observations after
+            each action, without the reset's observation, rewards, termination or action masks.
+        random_state: The seed for sampling histories and tests from large data. A `BasisSelector`
+            with no seed of its own uses it too.
+        max_histories: How many of the commonest histories become rows of the matrix.
+        max_tests: How many of the commonest tests become its columns, unless `tests` is given.
+        smoothing: The weight, from 0 to 1, with which the outcomes' overall frequencies are mixed
+            into every prediction. By default it is chosen on held-out data, along with a rate at
+            which the state forgets the past. If you give a value, the state forgets nothing.
+
+    Attributes:
+        model_: The fitted `PSR`, which `fit` sets.
+
+    Raises:
+        ValueError: From `fit`, if a parameter is invalid.
+        LimitError: From `fit`, if the matrix or the model would be too large.
+
+    Examples:
+        A state of ten numbers predicts the Torus better than no memory, which is rank 1.
+
+        >>> env = gym.make("psr_gym/Torus-v0")
+        >>> training = psr_gym.collect(env, steps=10_000, seed=0)
+        >>> test = psr_gym.collect(env, steps=1_000, seed=1)
+        >>> learner = psr_gym.SpectralLearner(rank=10, random_state=0).fit(training)
+        >>> learner.model_.rank
+        10
+        >>> memoryless = psr_gym.SpectralLearner(rank=1, random_state=0).fit(training)
+        >>> learner.score(test) > memoryless.score(test)
+        True
     """
 
     default_signals = OBSERVATIONS_ONLY
@@ -95,10 +134,18 @@ class SpectralLearner(Learner):
     def basis(
         self, sequences: Sequences, codec: Codec, tests: Sequence[EncodedTest] | None = None
     ) -> Basis:
-        """The commonest histories, and `tests` or else the commonest tests.
+        """Choose the histories and tests that are the rows and columns of the matrix.
 
         Histories begin at the reset if one history, step and test cover a typical episode.
         Longer episodes are read through a sliding window.
+
+        Args:
+            sequences: The training episodes, encoded as integers.
+            codec: The codec that encoded them.
+            tests: Encoded tests to use in place of the commonest.
+
+        Returns:
+            The commonest histories and the tests, each with all of its prefixes.
         """
         letters = Letters.of(codec)
         text, typical = letters.text(sequences), int(np.quantile(sequences.lengths, 0.9))
@@ -129,11 +176,28 @@ class SpectralLearner(Learner):
         return Basis(histories, given or commonest(steps, test_length, self.max_tests), windows)
 
     def fit_matrix(self, matrix: SystemMatrix, codec: Codec, rank: int) -> PSR:
-        """The model of a matrix, with no smoothing. Its rank is at most the matrix's."""
+        """Fit a model to a matrix that is already estimated, with no smoothing.
+
+        Args:
+            matrix: The estimated probabilities of histories and tests.
+            codec: The codec that encoded the data behind the matrix.
+            rank: The length of the model's state, or less if the matrix has a lower rank.
+
+        Returns:
+            The model, which this method does not store as `model_`.
+        """
         return self._models(matrix, codec, rank)(rank)
 
     def approximation(self, matrix: SystemMatrix, rank: int) -> np.ndarray:
-        """The low-rank estimate of `matrix.entries` on which the model rests."""
+        """Compute the low-rank estimate of a matrix, on which a model of it would rest.
+
+        Args:
+            matrix: The estimated probabilities of histories and tests.
+            rank: The highest rank that the estimate may have.
+
+        Returns:
+            An array with a row for each history and a column for each test.
+        """
         directions = leading_directions(matrix.entries, rank)
         return matrix.entries @ directions @ directions.T
 
