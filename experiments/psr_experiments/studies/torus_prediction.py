@@ -22,7 +22,7 @@ from psr_gym import Episodes, collect
 
 @dataclass(frozen=True, kw_only=True)
 class Settings(LearnerSettings):
-    repeats: int = 5
+    repeats: int = 6
     trajectories: tuple[int, ...] = (500, 2_000, 6_000, 20_000)
     colours: tuple[int, ...] = (4, 20)
     actions: int = 8
