@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-oldest bench
+.PHONY: demo test docs test-oldest bench
 
 demo: .venv/.product
 	$(BIN)/psr-gym run psr_gym/Torus-v0 --seed 0 --out results/demo
@@ -12,6 +12,11 @@ test: .venv/.test
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -q -n auto --maxprocesses 4
+
+# mkdocstrings looks for ruff on the PATH.
+docs: .venv/.docs
+	PATH="$(CURDIR)/$(BIN):$$PATH" $(BIN)/mkdocs build --strict
+	@echo "Open site/index.html"
 
 OLDEST_TESTS ?= tests/wrappers tests/data tests/envs
 
@@ -36,6 +41,10 @@ $(BIN)/pip:
 
 .venv/.test: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install -q -e '.[test]'
+	touch $@
+
+.venv/.docs: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install -q -e '.[docs]'
 	touch $@
 
 .venv/.peers: pyproject.toml | $(BIN)/pip
