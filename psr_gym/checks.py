@@ -10,7 +10,19 @@ MAX_ARRAY_BYTES = 4 << 30
 
 
 class LimitError(ValueError):
-    """A problem is too large for what was asked of it, though nothing in it is wrong."""
+    """Raised when a request is valid but too large, such as for an array of more than 4 GiB.
+
+    It is raised before the memory is taken, and its message gives the size and the limit. It is a
+    `ValueError`, like every other complaint about input.
+
+    Examples:
+        >>> space = gym.spaces.Discrete(2)
+        >>> try:
+        ...     psr_gym.Window(space, space, length=1_000_000)
+        ... except psr_gym.LimitError as error:
+        ...     print(error)
+        a window's features would be 3,000,000; the limit is 1,000,000
+    """
 
 
 def whole_number(name: str, value: object, low: int = 1, high: float = math.inf) -> int:

@@ -86,14 +86,35 @@ class Storable:
     """
 
     def to_record(self) -> Record:
+        """Return the fields that `save` writes, as JSON values, arrays and storable objects."""
         raise NotImplementedError
 
     @classmethod
     def from_record(cls, record: Record) -> Self:
+        """Rebuild an object from its fields, as `load` does.
+
+        Args:
+            record: The fields that `to_record` returned.
+
+        Returns:
+            The object.
+        """
         return cls(**record)
 
     def save(self, path: FilePath) -> None:
-        """Write to `path`. If that fails, an earlier file there stays whole."""
+        """Write this object to one file, which `load` reads back.
+
+        The write is atomic: if it fails, an earlier file at that path stays whole.
+
+        Args:
+            path: The file to write, with any suffix. Missing folders are created.
+
+        Raises:
+            ValueError: If `path` is a folder or a device, or the object holds something that the
+                format cannot store.
+            LimitError: If the object's arrays take more than 4 GiB.
+            OSError: If the file cannot be written.
+        """
         arrays: list[np.ndarray] = []
         used: set[str] = set()
 
@@ -128,7 +149,18 @@ class Storable:
 
     @classmethod
     def load(cls, path: FilePath) -> Self:
-        """Read a file written by `save`. Any other file is a ValueError that names it."""
+        """Read a file that `save` wrote. Loading runs no code from the file.
+
+        Args:
+            path: The file to read.
+
+        Returns:
+            The object, which is of this class or of a subclass.
+
+        Raises:
+            ValueError: If the file is missing, damaged, too large or in a newer format, or if it
+                holds another kind of object.
+        """
         if not isinstance(path, str | os.PathLike):
             raise ValueError(f"expected a {cls.__name__} or its path, not {type(path).__name__}")
         try:
@@ -146,7 +178,26 @@ class Storable:
 
 
 def load(path: FilePath) -> Any:
-    """Whatever a file written by `save` holds: a tracker, episodes, an agent or a policy."""
+    """Load whatever a `save` method wrote: a model, a tracker, episodes, an agent or a policy.
+
+    The files hold only JSON and arrays of numbers, and no pickle, so loading runs no code from
+    them. To insist on one kind of object, use that class's own method, such as `PSR.load`.
+
+    Args:
+        path: The file to read.
+
+    Returns:
+        The object, of the class that it was saved from.
+
+    Raises:
+        ValueError: If the file is missing, damaged, too large, not a psr-gym file, or in a newer
+            format than this version reads.
+
+    Examples:
+        >>> psr_gym.Episodes.from_arrays([[0, 1, 0]]).save("data.episodes")
+        >>> psr_gym.load("data.episodes")
+        Episodes(1 episodes, 2 steps, observations Discrete(2), actions Discrete(1))
+    """
     return Storable.load(path)
 
 

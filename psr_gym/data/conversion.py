@@ -14,10 +14,24 @@ _OBSERVED, _REWARDED, _LABELS = "psr_gym_observed", "psr_gym_rewarded", "psr_gym
 
 
 def to_pandas(episodes: Episodes) -> pd.DataFrame:
-    """A row per step, in the episodes' own labels, which `read_log` reads back.
+    """Convert episodes to a table with a row for each step, which `read_log` reads back.
 
-    What is unknown is blank. A side of the observation that adds nothing to the other is left
-    out, as are action masks.
+    Args:
+        episodes: The episodes to convert.
+
+    Returns:
+        A DataFrame with the columns `episode`, `observation`, `action`, `reward`,
+        `next_observation` and `terminated`, in the episodes' own labels. A value with several
+        components has a column for each, such as `observation.speed`. Missing values are NaN.
+        `reward` is left out if no reward is known, and so is one of the two observations if it
+        only repeats the other, as in a log that had only one. Action masks are not included.
+
+    Examples:
+        >>> episodes = psr_gym.Episodes.from_arrays([[0, 1, 2]], actions=[[1, 0]], rewards=[[0, 5]])
+        >>> psr_gym.to_pandas(episodes)
+           episode  observation  action  reward  next_observation  terminated
+        0        0            0       1     0.0                 1       False
+        1        0            1       0     5.0                 2       False
     """
     before, acted = episodes.step_positions, episodes.action_layout
     columns: dict[str, Any] = {"episode": np.repeat(np.arange(len(episodes)), episodes.lengths)}
@@ -43,7 +57,30 @@ def to_pandas(episodes: Episodes) -> pd.DataFrame:
 
 
 def to_minari(episodes: Episodes, dataset_id: str, **metadata: Any) -> Any:
-    """Store a local Minari dataset. `metadata` goes to `minari.create_dataset_from_buffers`."""
+    """Store episodes as a local Minari dataset, for use with offline RL libraries.
+
+    This needs the `minari` extra. Action masks and the flags of missing values go into each
+    episode's infos. A log's labels are stored as numbers, and `from_minari` restores them.
+
+    Args:
+        episodes: The episodes to store.
+        dataset_id: Minari's name for the new dataset, such as `"pump/random-v0"`. Minari writes it
+            under `MINARI_DATASETS_PATH`, or else under `~/.minari`.
+        **metadata: Further keywords for `minari.create_dataset_from_buffers`, such as `author` or
+            `data_format`.
+
+    Returns:
+        The `minari.MinariDataset`.
+
+    Raises:
+        ImportError: If Minari is not installed.
+        ValueError: If the id is malformed, or a dataset already has it.
+
+    Examples:
+        >>> episodes = psr_gym.collect(gym.make("CartPole-v1"), steps=50, seed=0)
+        >>> int(psr_gym.to_minari(episodes, "cartpole/random-v0").total_steps)
+        50
+    """
     import minari
     from minari.data_collector import EpisodeBuffer
 
@@ -85,7 +122,25 @@ def to_minari(episodes: Episodes, dataset_id: str, **metadata: Any) -> Any:
 
 
 def from_minari(dataset: Any) -> Episodes:
-    """The episodes of a `MinariDataset`, with its action masks and any labels of ours."""
+    """Read a Minari dataset into memory as episodes.
+
+    Args:
+        dataset: A `minari.MinariDataset`, as `minari.load_dataset` returns it.
+
+    Returns:
+        The episodes, with action masks if every episode's infos have an `action_mask`. If
+        `to_minari` wrote the dataset, its labels, names and missing values are restored too.
+
+    Raises:
+        ValueError: If `dataset` is not a Minari dataset, is empty, or has an unsupported space.
+
+    Examples:
+        >>> import minari
+        >>> episodes = psr_gym.collect(gym.make("CartPole-v1"), steps=50, seed=0)
+        >>> stored = psr_gym.to_minari(episodes, "cartpole/example-v0")
+        >>> psr_gym.from_minari(minari.load_dataset("cartpole/example-v0")).n_steps
+        50
+    """
     if not hasattr(dataset, "iterate_episodes"):
         raise ValueError("from_minari takes a dataset, as minari.load_dataset returns it")
     stored = list(dataset.iterate_episodes())

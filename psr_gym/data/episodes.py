@@ -18,9 +18,16 @@ _OPTIONAL = "action_masks", "missing", "missing_rewards", "amounts", "partial"
 
 
 class Episode(NamedTuple):
-    """T steps: T + 1 observations and action masks, T actions and rewards.
+    """One episode of T steps, in the values of its spaces or the labels of its log.
 
-    Values are the user's own: those of the spaces, or a log's labels.
+    Attributes:
+        observations: The T + 1 observations, starting with that of the reset. For a `Dict` or a
+            `Tuple` space, it is a dict or a tuple of such sequences.
+        actions: The T actions.
+        rewards: The T rewards.
+        terminated: Whether the last step terminated the episode. If not, it was cut short.
+        action_masks: The masks that came with the observations, of shape `(T + 1, actions)`, or
+            None if there were none.
     """
 
     observations: Any
@@ -32,24 +39,55 @@ class Episode(NamedTuple):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Episodes(Storable):
-    """A sequence of episodes. Slices and lists of indices give `Episodes` again.
+    """A dataset of episodes, which learners fit and models predict.
 
-    An episode of T steps has T + 1 *positions*: its reset, and the moment after each step.
+    Get one from `collect`, `read_log`, `from_minari` or `Episodes.from_arrays`; the constructor
+    takes the flat arrays below. It works like a list. An integer index gives one episode, a named
+    tuple of its `observations`, `actions`, `rewards`, `terminated` and `action_masks` in your own
+    values. A slice or a list of indices gives `Episodes` again.
+
+    An episode of T steps has T + 1 *positions*, at each of which there is an observation: its
+    reset, and the moment after each step. Arrays with a row for each step or for each position
+    hold all the episodes end to end. A *component* is one scalar of an observation or an action.
 
     Attributes:
-        observation_rows: (positions, components).
-        action_indices: (steps,), numbered by `action_layout`.
-        rewards: (steps,).
-        lengths: (episodes,), in steps.
-        terminated: (episodes,); False where the episode was only cut short.
-        action_masks: (positions, actions) int8, or None.
-        missing: (positions,), True where a log did not record the observation, or None.
-        origin: Plain facts about where they came from, which a learned model keeps.
-        missing_rewards: (steps,), True where the reward was not recorded, or None. `rewards` has
-            0 there, which no model takes for a reward.
-        amounts: (steps, components), continuous actions as they were taken, or None.
-        partial: (positions, components), True for a component of a `missing` observation that
-            was recorded all the same, or None.
+        observation_layout: The observation `space`, with its components' `names` and `labels`.
+        action_layout: The same for the action space, whose actions it numbers from 0 to `n - 1`.
+        observation_rows: The observations as numbers, of shape `(positions, components)`.
+        action_indices: The number of each action taken, of shape `(steps,)`.
+        rewards: The rewards, of shape `(steps,)`.
+        lengths: The number of steps in each episode, of shape `(episodes,)`.
+        terminated: Whether each episode terminated, of shape `(episodes,)`. It is False for one
+            that was truncated or is still running.
+        action_masks: 1 for each allowed action, of shape `(positions, actions)`, or None.
+        missing: True where an observation was not recorded in full, of shape `(positions,)`, or
+            None. `observation_rows` holds a placeholder for what is missing.
+        origin: A dict of facts about where the episodes came from, which a learned model keeps.
+        missing_rewards: True where a reward was not recorded, of shape `(steps,)`, or None.
+            `rewards` holds 0 there, which no model mistakes for a reward.
+        amounts: Continuous actions as they were taken, of shape `(steps, components)`, or None.
+            `action_indices` then holds the nearest point of a grid.
+        partial: True for each component of a `missing` observation that was recorded all the same,
+            of shape `(positions, components)`, or None.
+
+    Raises:
+        ValueError: If the arrays' shapes do not fit together, a value is outside its space, or a
+            reward is not finite.
+
+    Examples:
+        >>> episodes = psr_gym.Episodes.from_arrays(
+        ...     observations=[[0, 1, 0, 1], [1, 0, 1]],
+        ...     actions=[[0, 1, 0], [1, 1]],
+        ...     rewards=[[0, 0, 1], [2, 3]],
+        ... )
+        >>> len(episodes), episodes.n_steps
+        (2, 5)
+        >>> episodes[1].observations.tolist()
+        [1, 0, 1]
+        >>> episodes.returns().tolist()
+        [1.0, 5.0]
+        >>> episodes[:1]
+        Episodes(1 episodes, 3 steps, observations Discrete(2), actions Discrete(2))
     """
 
     observation_layout: Layout
@@ -111,10 +149,30 @@ class Episodes(Storable):
         observation_space: spaces.Space | None = None,
         action_space: spaces.Space | None = None,
     ) -> Self:
-        """Build from one entry per episode in each list, shaped as in `Episode`.
+        """Build episodes from your own lists or arrays, each with one entry for each episode.
 
-        A space that is left out is the smallest that holds the values. Without actions there is
-        one action, and without rewards they are missing.
+        Args:
+            observations: For each episode of T steps, its T + 1 observations, starting with that
+                of the reset. For a `Dict` space, an episode is a dict of such sequences.
+            actions: For each episode, its T actions. None means that there is only one action, as
+                in a plain time series.
+            rewards: For each episode, its T rewards. None marks all rewards as missing.
+            terminated: For each episode, whether its last step terminated it. None means that all
+                were cut short.
+            action_masks: For each episode, T + 1 masks with 1 for each allowed action. None means
+                no masks, unless the observations have an `action_mask` key.
+            observation_space: The Gymnasium space of the observations. None infers an unbounded
+                `Box` for floats, and for integers the smallest `Discrete` or `MultiDiscrete` that
+                holds them and 0. A `Dict` or a `Tuple` space must be given.
+            action_space: The space of the actions. None infers it likewise, except that a `Box` is
+                bounded by the smallest and the largest action.
+
+        Returns:
+            The episodes.
+
+        Raises:
+            ValueError: If there are no episodes, an episode has no step, the lengths do not fit
+                together, or a value is outside its space.
         """
         if not len(observations):
             raise ValueError("there are no episodes")
@@ -153,6 +211,18 @@ class Episodes(Storable):
 
     @classmethod
     def concatenate(cls, parts: Sequence[Self]) -> Self:
+        """Join several datasets into one.
+
+        Args:
+            parts: `Episodes` with the same spaces and labels.
+
+        Returns:
+            All their episodes in order, with the `origin` of the first part.
+
+        Raises:
+            ValueError: If `parts` is empty, or the parts differ in their spaces or labels. Read
+                further logs with `read_log(..., like=...)` to give them the same labels.
+        """
         if not len(parts):
             raise ValueError("there are no episodes")
         first = parts[0]
@@ -184,7 +254,17 @@ class Episodes(Storable):
         return cls(seen, acted, origin=first.origin, **arrays)
 
     def in_order_of(self, layout: Layout) -> Self:
-        """The same episodes with their components as another layout of these values orders them."""
+        """Reorder the observation's components, for a `Dict` that lists its keys differently.
+
+        Args:
+            layout: The `observation_layout` whose order to take.
+
+        Returns:
+            The same episodes with their components in that order.
+
+        Raises:
+            ValueError: If the layout describes another space.
+        """
         own = self.observation_layout
         if (order := layout.order_in(own)) is None:
             return self
@@ -194,35 +274,46 @@ class Episodes(Storable):
         return replace(self, observation_layout=layout, observation_rows=rows, partial=partial)
 
     def with_observations(self, rows: np.ndarray, space: spaces.Space) -> Self:
-        """The same steps, seen through other observations: a row per position."""
+        """Replace the observations, and keep the actions, rewards and masks.
+
+        Args:
+            rows: The new observations, of shape `(positions, components)`.
+            space: The space of the new observations.
+
+        Returns:
+            New episodes, in which no observation is missing and `origin` is empty.
+        """
         seen = {"observation_layout": Layout(space), "observation_rows": rows}
         return replace(self, missing=None, partial=None, origin={}, **seen)  # type: ignore[arg-type]
 
     @property
     def observation_space(self) -> spaces.Space:
+        """The Gymnasium space of the observations."""
         return self.observation_layout.space
 
     @property
     def action_space(self) -> spaces.Space:
+        """The Gymnasium space of the actions."""
         return self.action_layout.space
 
     @property
     def n_steps(self) -> int:
+        """The total number of steps. `len(episodes)` is the number of episodes."""
         return int(self.lengths.sum())
 
     @cached_property
     def first_steps(self) -> np.ndarray:
-        """The index of each episode's first step."""
+        """The index of each episode's first step, in arrays that have a row for each step."""
         return np.cumsum(self.lengths) - self.lengths
 
     @property
     def first_positions(self) -> np.ndarray:
-        """The position of each episode's reset."""
+        """The index of each episode's reset, in arrays that have a row for each position."""
         return self.first_steps + np.arange(len(self))
 
     @property
     def step_positions(self) -> np.ndarray:
-        """The position before each step. The position after it is one more."""
+        """For each step, the position at which its action was chosen. Its result is at the next."""
         return ranges(self.first_positions, self.lengths)
 
     @property
@@ -234,62 +325,92 @@ class Episodes(Storable):
 
     @property
     def allowed(self) -> np.ndarray:
-        """The action masks, or all ones where there are none."""
+        """The action masks, of shape `(positions, actions)`, or all ones if there are none."""
         if self.action_masks is not None:
             return self.action_masks
         return np.broadcast_to(np.int8(1), (len(self.observation_rows), self.action_layout.n))
 
     @property
     def observed(self) -> np.ndarray:
-        """For each position, whether its observation is known."""
+        """For each position, whether its whole observation was recorded."""
         return np.ones(len(self.observation_rows), bool) if self.missing is None else ~self.missing
 
     @property
     def recorded(self) -> np.ndarray:
-        """(positions, components): whether each is known."""
+        """Whether each component was recorded at each position, as `(positions, components)`."""
         whole = np.broadcast_to(self.observed[:, None], self.observation_rows.shape)
         return whole if self.partial is None else whole | self.partial
 
     def shows(self, components: Sequence[int]) -> np.ndarray:
-        """For each position, whether all these components are known."""
+        """Find the positions at which certain components were all recorded.
+
+        Args:
+            components: The numbers of the components.
+
+        Returns:
+            Booleans of shape `(positions,)`.
+        """
         if self.partial is None or not len(components):
             return self.observed
         return self.observed | self.partial[:, components].all(axis=1)
 
     def readings(self, components: Any) -> np.ndarray:
-        """(positions, components) floats, with NaN where unknown."""
+        """Get some components of every observation, with NaN for what was not recorded.
+
+        Args:
+            components: A list of the components' numbers, or a slice.
+
+        Returns:
+            Floats of shape `(positions, components)`.
+        """
         return np.where(
             self.recorded[:, components], self.observation_rows[:, components].astype(float), np.nan
         )
 
     @property
     def current_positions(self) -> np.ndarray:
-        """For each episode, where it stands: at its last position, or if nothing of that has been
-        recorded yet, before its last step."""
+        """For each episode, the position from which a forecast starts.
+
+        It is the last position, or the one before it if the last step's result is not recorded yet.
+        """
         lasts = self.first_positions + self.lengths
         return lasts - ~self.recorded[lasts].any(axis=1)
 
     @property
     def inputs(self) -> list[int]:
-        """The components that their log marked as known beforehand, and not to be predicted."""
+        """The numbers of the components that `read_log` took as `inputs`, not to be predicted."""
         names, marked = self.observation_layout.names, self.origin.get("log", {}).get("inputs", ())
         return [at for at, name in enumerate(names) if name in marked]
 
     @property
     def rewarded(self) -> np.ndarray:
-        """For each step, whether its reward is known."""
+        """For each step, whether its reward was recorded."""
         unknown = self.missing_rewards
         return np.ones(self.n_steps, bool) if unknown is None else ~unknown
 
     def action_rows(self, steps: Any = slice(None)) -> np.ndarray:
-        """(steps, components): the actions' values."""
+        """Get the actions as rows of numbers.
+
+        Args:
+            steps: A slice or an array of the steps' indices. The default takes all steps.
+
+        Returns:
+            An array of shape `(steps, components of the action)`.
+        """
         if self.amounts is not None:
             return self.amounts[steps]
         return self.action_layout.rows[self.action_indices[steps]]
 
     def as_steps(self, width: int = 0) -> Iterator[tuple[slice, Steps]]:
-        """Runs of positions, as the `Steps` of one copy. A run is the shorter, the larger the
-        `width` of what the caller makes of each position."""
+        """Replay the episodes a chunk at a time, in the form that `Tracker.update` takes.
+
+        Args:
+            width: How many numbers the caller computes for each position. A larger width gives
+                shorter chunks, so that the work stays in the processor's cache.
+
+        Yields:
+            A slice of the positions, and their resets and steps as if in one environment.
+        """
         widths = width + self.observation_layout.width + self.action_layout.n
         size, resets = max(256, _RUN_ENTRIES // widths), self.first_positions
         ends = (resets + self.lengths)[self.terminated]
@@ -319,12 +440,20 @@ class Episodes(Storable):
             yield run, Steps(copies, actions, rewards, terminated, rows, masks, amounts)
 
     def all_steps(self) -> Steps:
-        """All positions at once, as the `Steps` of one copy."""
+        """Return all that `as_steps` yields as one chunk."""
         parts = zip(*(steps for _, steps in self.as_steps()), strict=True)
         return Steps(*(np.concatenate(part) for part in parts if part[0] is not None))
 
     def returns(self, discount: float = 1.0) -> np.ndarray:
-        """The return of each episode, with its first reward undiscounted."""
+        """Compute each episode's return. Missing rewards count as 0.
+
+        Args:
+            discount: The discount factor. An episode's first reward is not discounted, and the
+                default of 1 gives the plain sum.
+
+        Returns:
+            The returns, of shape `(episodes,)`.
+        """
         times = np.arange(self.n_steps) - np.repeat(self.first_steps, self.lengths)
         return np.add.reduceat(self.rewards * discount**times, self.first_steps)
 
@@ -345,22 +474,50 @@ class Episodes(Storable):
         return self._select(chosen, self.lengths[chosen])
 
     def beginnings(self, lengths: np.ndarray) -> Self:
-        """At most the first `lengths[i]` steps of each episode i, without those left empty."""
+        """Keep only the first steps of each episode.
+
+        Args:
+            lengths: The most steps to keep of each episode, of shape `(episodes,)`.
+
+        Returns:
+            The shortened episodes, without those that have no step left.
+        """
         lengths = np.minimum(lengths, self.lengths)
         return self._select(np.flatnonzero(lengths), lengths[lengths != 0])
 
     def stretches(self, steps: int) -> Self:
-        """Each episode cut into episodes of so many steps, and a shorter last one."""
+        """Cut long episodes into shorter ones.
+
+        Args:
+            steps: The length of each piece. An episode's last piece may be shorter.
+
+        Returns:
+            The pieces, each as an episode.
+        """
         counts = -(-self.lengths // steps)
         chosen, skip = np.repeat(np.arange(len(self)), counts), steps * ranges(0 * counts, counts)
         return self._select(chosen, np.minimum(self.lengths[chosen] - skip, steps), skip)
 
     def latest(self, steps: int) -> Self:
-        """The episodes that hold the last so many steps."""
+        """Keep only the most recent episodes.
+
+        Args:
+            steps: How many of the last steps to cover.
+
+        Returns:
+            The whole episodes that contain those steps.
+        """
         return self[self.first_steps + self.lengths > self.n_steps - steps]
 
     def where(self, steps: np.ndarray) -> Self:
-        """The flagged steps. Each unbroken run of them within an episode becomes an episode."""
+        """Keep only certain steps.
+
+        Args:
+            steps: Booleans of shape `(n_steps,)`, True for each step to keep.
+
+        Returns:
+            An episode for each unbroken run of kept steps within an episode.
+        """
         flags = np.insert(steps, self.first_steps, False).astype(np.int8)
         begins, ends = np.flatnonzero(np.diff(flags, append=0)).reshape(-1, 2).T
         chosen = self.first_positions.searchsorted(begins, "right") - 1
@@ -396,7 +553,7 @@ class Episodes(Storable):
 
     @property
     def shape(self) -> tuple[int]:
-        """Makes scikit-learn's splitters index this like an array, and so keep it `Episodes`."""
+        """The tuple `(len(episodes),)`, which lets scikit-learn's splitters index the episodes."""
         return (len(self),)
 
     def __repr__(self) -> str:

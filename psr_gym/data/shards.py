@@ -20,10 +20,30 @@ class _Summary(NamedTuple):
 
 
 class Shards:
-    """The `*.episodes` files of a folder, in the order of their names. Learners accept it in
-    place of `Episodes`, and iterating over it loads one file at a time.
+    """A dataset that is too large for memory, kept as a folder of `Episodes` files.
 
-    On a cluster, every worker must see the folder at the same path.
+    Each `*.episodes` file is a *shard*. `learn`, `AutoLearner`, `LikelihoodLearner`,
+    `DenoisedLearner` and `SpectralLearner` take `Shards` in place of `Episodes`, and hold only a
+    few shards in memory at a time. Iterating gives one shard's `Episodes` at a time. Make the
+    folder with `collect_shards` or `Shards.write`.
+
+    Args:
+        folder: A folder of `*.episodes` files. On a cluster, every worker must see it at the same
+            path.
+
+    Attributes:
+        paths: The files, in the order of their names.
+
+    Raises:
+        ValueError: If the folder does not exist or holds no shards.
+
+    Examples:
+        >>> env = gym.make("psr_gym/OneState-v0")
+        >>> parts = (psr_gym.collect(env, steps=100, seed=seed) for seed in range(3))
+        >>> psr_gym.Shards.write("shards", parts).n_steps
+        300
+        >>> [part.n_steps for part in psr_gym.Shards("shards")]
+        [100, 100, 100]
     """
 
     def __init__(self, folder: FilePath) -> None:
@@ -33,7 +53,19 @@ class Shards:
 
     @classmethod
     def write(cls, folder: FilePath, parts: Iterable[Episodes]) -> Self:
-        """Save each part as a shard. `parts` may be a generator."""
+        """Save datasets as the shards of a new folder.
+
+        Args:
+            folder: Where to write. It is created if need be, and must not hold shards already.
+            parts: The `Episodes` of each shard. With a generator, they are never all in memory.
+
+        Returns:
+            The shards.
+
+        Raises:
+            ValueError: If the folder holds shards or cannot be created, if `parts` is empty, or if
+                a part is not `Episodes`.
+        """
         folder = unused_folder(folder)
         for number, part in enumerate(parts):
             if not isinstance(part, Episodes):
@@ -42,7 +74,10 @@ class Shards:
         return cls(folder)
 
     def distributed(self) -> Distributed[Episodes]:
-        """The shards, with their components in the order of the first one's."""
+        """Return a handle with which learners run a function on each shard, through joblib.
+
+        Each shard's components are put in the order of the first shard's.
+        """
         return self._as_stored().then(partial(_in_order, self.blank.observation_layout))
 
     def _as_stored(self) -> Distributed[Episodes]:
@@ -50,19 +85,22 @@ class Shards:
 
     @property
     def blank(self) -> Episodes:
-        """No episodes, with the spaces that all shards have and the first one's origin."""
+        """An empty `Episodes` with the spaces of the shards and the `origin` of the first."""
         return self._summary.blank
 
     @property
     def origin(self) -> Record:
+        """The first shard's facts about where its episodes came from."""
         return self.blank.origin
 
     @property
     def n_steps(self) -> int:
+        """The total number of steps. The first use reads every shard."""
         return self._summary.n_steps
 
     @property
     def n_episodes(self) -> int:
+        """The total number of episodes. The first use reads every shard."""
         return self._summary.n_episodes
 
     def __iter__(self) -> Iterator[Episodes]:

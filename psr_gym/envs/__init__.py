@@ -1,4 +1,12 @@
-"""Environments. Importing this package registers them with Gymnasium, and loads none of them."""
+"""Partially observable environments, which `import psr_gym` registers with Gymnasium.
+
+Their ids are `psr_gym/OneState-v0`, `psr_gym/Torus-v0`, `psr_gym/PocMan-v0` and
+`psr_gym/POMDP-v0`. An environment's module is loaded only when it is first made.
+
+Examples:
+    >>> gym.make("psr_gym/PocMan-v0", maze="micro").observation_space
+    MultiBinary(10)
+"""
 
 from gymnasium import register
 

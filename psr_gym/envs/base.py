@@ -45,6 +45,16 @@ class CompiledEnv(gym.Env, ABC):
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Any, dict[str, Any]]:
+        """Begin an episode.
+
+        Args:
+            seed: A non-negative integer that seeds this episode and the later ones. None continues
+                the present random stream.
+            options: Ignored.
+
+        Returns:
+            The first observation, and an info that holds the `action_mask` if there is one.
+        """
         super().reset(seed=None if seed is None else whole_number("seed", seed, low=0))
         if self._stream_source is not self.np_random:
             self._stream_source, self._stream = self.np_random, new_stream(self.np_random)
@@ -52,6 +62,19 @@ class CompiledEnv(gym.Env, ABC):
         return self._show()
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+        """Take an action.
+
+        Args:
+            action: An integer of the action space. A masked action is accepted too.
+
+        Returns:
+            The observation, the reward, `terminated`, `truncated`, and an info that holds the
+            `action_mask` if there is one.
+
+        Raises:
+            gymnasium.error.ResetNeeded: If `reset` has not been called.
+            ValueError: If the action is outside the action space.
+        """
         self._require_reset()
         try:
             index = operator.index(action)
@@ -64,11 +87,19 @@ class CompiledEnv(gym.Env, ABC):
         return observation, reward, terminated, False, info
 
     def render(self) -> Any:
+        """Draw the hidden state as text or as an RGB array, as `render_mode` says."""
         self._require_reset()
         return self.draw(self._state)
 
     def draw(self, state: np.ndarray) -> str | np.ndarray | None:
-        """Any state, in this environment's render mode."""
+        """Draw any state, as `render` draws the current one.
+
+        Args:
+            state: The state, as the environment's flat array of integers.
+
+        Returns:
+            Text, an RGB array of shape `(height, width, 3)`, or None if there is no `render_mode`.
+        """
         if self.render_mode is None:
             return None
         return self._text(state) if self.render_mode == "ansi" else self._picture(state)
@@ -86,7 +117,16 @@ class CompiledEnv(gym.Env, ABC):
     def advance_batch(
         self, states: np.ndarray, streams: np.ndarray, commands: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Apply an action, RESTART or WAIT to each state, in place. Gives rewards and endings."""
+        """Step many copies at once. The batched vector environment calls this.
+
+        Args:
+            states: A row of integers for each copy's state. It is changed in place.
+            streams: A row for each copy's random stream. It is changed in place.
+            commands: For each copy, an action, or `RESTART` to reset it, or `WAIT` to leave it.
+
+        Returns:
+            Each copy's reward, and whether its episode terminated.
+        """
 
     @abstractmethod
     def _restart(self) -> None: ...

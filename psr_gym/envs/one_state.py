@@ -12,11 +12,12 @@ LEFT, RIGHT = 0, 1
 
 
 class OneStateEnv(TabularEnv):
-    """A system of rank 1 that looks larger when one action is rarely tried.
+    """A system with one hidden state, which seems to have more if an action is rarely tried.
 
     ## Description
-    There is nothing to remember. With data from `TwoModePolicy`, some entries of the system
-    dynamics matrix are noisy and others missing.
+    There is nothing to remember, so a good learner finds a model of rank 1. With data from
+    `TwoModePolicy`, some of the probabilities that a spectral learner estimates are noisy and
+    others are missing, and it may mistake that noise for further states.
 
     ## Actions
     `Discrete(2)`: 0 left, 1 right.
@@ -34,7 +35,23 @@ class OneStateEnv(TabularEnv):
     Truncation after `episode_length` steps.
 
     ## Arguments
-    - `episode_length`: the default of 4 holds a history, a step and a test of length 2.
+    `gymnasium.make("psr_gym/OneState-v0", ...)` passes its keywords to the constructor.
+
+    Args:
+        episode_length: The steps of an episode. The default of 4 gives a spectral learner a step of
+            history, one more step, and a future of two steps.
+        render_mode: `"ansi"` for text or `"rgb_array"` for pictures. None renders nothing.
+
+    Raises:
+        ValueError: If `episode_length` is not a positive integer, or `render_mode` is unknown.
+
+    Examples:
+        >>> env = gym.make("psr_gym/OneState-v0", episode_length=2)
+        >>> observation, info = env.reset(seed=0)
+        >>> env.step(1)
+        (0, 0.0, False, False, {})
+        >>> env.step(1)
+        (0, 0.0, False, True, {})
     """
 
     def __init__(self, episode_length: int = 4, render_mode: str | None = None) -> None:
@@ -61,7 +78,24 @@ class OneStateEnv(TabularEnv):
 
 
 class TwoModePolicy:
-    """Alternates between two modes: right with probability `1 / k`, then left for certain."""
+    """A policy for `OneStateEnv` that seldom goes right, so that its data covers actions unevenly.
+
+    On an episode's first step, and on every second step after it, it goes right with probability
+    `1 / k`. Otherwise it goes left. Pass it to `collect` as the `policy`.
+
+    Args:
+        k: How rare going right is. It must be at least 1.
+        seed: Seeds the policy's draws. None is unseeded.
+
+    Raises:
+        ValueError: If `k` is less than 1.
+
+    Examples:
+        >>> from psr_gym.envs.one_state import TwoModePolicy
+        >>> env = gym.make("psr_gym/OneState-v0")
+        >>> psr_gym.collect(env, 4, TwoModePolicy(k=1), seed=0)[0].actions.tolist()
+        [1, 0, 1, 0]
+    """
 
     def __init__(self, k: float = 100, seed: int | None = None) -> None:
         self.k = real_number("k", k, low=1)
@@ -69,6 +103,7 @@ class TwoModePolicy:
         self.reset()
 
     def reset(self) -> None:
+        """Begin an episode. `collect` calls this."""
         self._may_go_right = True
 
     def __call__(self, observation: Any, info: dict[str, Any]) -> int:

@@ -15,7 +15,7 @@ _IDLE, _STATE, _OBSERVATION = (70, 74, 92), (255, 200, 40), (70, 190, 255)
 
 
 class TabularEnv(CompiledEnv):
-    """A `POMDP` as an environment.
+    """An environment that simulates any `POMDP` given as arrays.
 
     ## Description
     Each step draws the next state, then the observation. The model stays available as `pomdp`.
@@ -38,7 +38,25 @@ class TabularEnv(CompiledEnv):
     Never. Add `gymnasium.wrappers.TimeLimit` for episodes.
 
     ## Arguments
-    - `pomdp`: the model.
+    This environment has no Gymnasium id, so call the constructor yourself.
+
+    Args:
+        pomdp: The POMDP to simulate.
+        render_mode: `"ansi"` for text or `"rgb_array"` for pictures. None renders nothing.
+
+    Attributes:
+        pomdp: The same POMDP.
+
+    Raises:
+        ValueError: If `pomdp` is not a `POMDP`, or `render_mode` is unknown.
+
+    Examples:
+        >>> from psr_gym.envs.pomdp import random_pomdp
+        >>> from psr_gym.envs.tabular import TabularEnv
+        >>> pomdp = random_pomdp(n_states=12, n_actions=3, n_observations=5, seed=0)
+        >>> env = gym.wrappers.TimeLimit(TabularEnv(pomdp), 20)
+        >>> psr_gym.collect(env, steps=40, seed=0).lengths.tolist()
+        [20, 20]
     """
 
     def __init__(self, pomdp: POMDP, render_mode: str | None = None) -> None:

@@ -52,13 +52,31 @@ class TorusEnv(TabularEnv):
     Truncation after 1,000 steps.
 
     ## Arguments
-    - `size`: the side of the grid, at most 64.
-    - `n_actions`: 4 or 8.
-    - `n_colours`: 4, 8 or 20.
-    - `concentration`: of the Dirichlet. Small values give each cell one dominant colour.
-    - `layout_seed`: fixes the cells' distributions, whatever the seed of the episodes.
-    - `uniform_start`: whether to start in a random cell.
-    - `slip`: the probability that a move leaves the agent in place.
+    `gymnasium.make("psr_gym/Torus-v0", ...)` passes its keywords to the constructor.
+
+    Args:
+        size: The side of the grid in cells, at most 64.
+        n_actions: 4 for moves by one cell, or 8 to add moves by two cells.
+        n_colours: The number of colours, which is 4, 8 or 20.
+        concentration: The parameter of the Dirichlet distribution. Small values give each cell one
+            dominant colour, and large ones make the cells look alike.
+        layout_seed: Seeds the cells' distributions. The seed of `reset` does not change them.
+        uniform_start: Whether to start in a random cell in place of the top left one.
+        slip: The probability that a move fails and leaves the agent in place.
+        render_mode: `"ansi"` for text or `"rgb_array"` for pictures. None renders nothing.
+
+    Attributes:
+        pomdp: The exact model as a `POMDP`, which `PSR.from_pomdp` takes.
+
+    Raises:
+        ValueError: If an argument is outside the values given here.
+
+    Examples:
+        >>> env = gym.make("psr_gym/Torus-v0", size=5)
+        >>> colour, info = env.reset(seed=0)
+        >>> colour, reward, terminated, truncated, info = env.step(1)
+        >>> info["action_mask"].tolist()  # Column 1 has no vertical moves
+        [0, 1, 0, 1]
     """
 
     def __init__(

@@ -36,19 +36,37 @@ Finalist = tuple[str, PSR, Callable[[Sequences], PSR]]
 
 @dataclass(eq=False, repr=False)
 class AutoLearner(Learner):
-    """Compares the Gaussian, likelihood, denoised and spectral learners, a first-order chain and
-    plain frequencies on held-out data, all on the same signals. The winner then sees all the data.
+    """Fits several kinds of model, and keeps the one that predicts held-out steps best.
+
+    This is the scikit-learn estimator behind `learn`. It compares plain frequencies, a first-order
+    Markov chain, `GaussianLearner` if there are continuous readings, `LikelihoodLearner`,
+    `DenoisedLearner` and `SpectralLearner`, in that order and all on the same signals. Each of the
+    four learners must beat the best so far by three standard errors. The winner is then fitted
+    again on all the data, unless that makes it worse.
 
     Args:
-        effort: Scales the likelihood learner's budget.
-        signals: What to model; by default everything.
-        thrifty: As for `LikelihoodLearner`.
+        effort: A factor on the computation that `LikelihoodLearner` may spend on its search.
+            Raise it where there are many hidden states and observations say little about them.
+        signals: What the model predicts and conditions on. None means `Signals()`, which is the
+            observations, rewards, terminations and action masks.
+        random_state: A non-negative integer that seeds the learners. None is unseeded.
+        thrifty: Whether to save time on large data. `LikelihoodLearner` then goes past the budget
+            of 20,000 steps only for as long as more states clearly help.
 
     Attributes:
-        model_: The chosen `PSR`.
-        trained_: The same before it saw the held-out data.
-        comparison_: For each model, its `learner`, `rank`, held-out `log_loss` over all
-            signals, and whether it was `chosen`. Also in `model_.origin["comparison"]`.
+        model_: The chosen `PSR`, which `fit` sets.
+        trained_: The chosen model as it was before it saw the held-out steps.
+        comparison_: A dict for each model, with its `learner`, its `rank`, its held-out `log_loss`
+            over all signals, and whether it was `chosen`. The model keeps this list as
+            `origin["comparison"]`.
+
+    Examples:
+        >>> episodes = psr_gym.Episodes.from_arrays([[0, 0, 1] * 10] * 20)
+        >>> learner = psr_gym.AutoLearner(random_state=0).fit(episodes)
+        >>> [row["learner"] for row in learner.comparison_]
+        ['frequencies', 'first-order chain', 'likelihood', 'denoised', 'spectral']
+        >>> learner.score(episodes) > -0.05
+        True
     """
 
     effort: float = 1.0
@@ -63,6 +81,17 @@ class AutoLearner(Learner):
     def fit_sequences(
         self, sequences: Sequences, codec: Codec, readings: Episodes | None = None
     ) -> PSR:
+        """Compare the models on data that is already encoded as integers, and refit the best.
+
+        Args:
+            sequences: The encoded episodes.
+            codec: The codec that encoded them.
+            readings: The same episodes before encoding, which `GaussianLearner` needs. None leaves
+                that learner out.
+
+        Returns:
+            The chosen model.
+        """
         if self.random_state is not None:
             checks.whole_number("the seed", self.random_state, low=0)
         training, held_out = sequences.split()

@@ -28,21 +28,46 @@ _N_SMOOTHINGS = 40  # A grid with several values in each power of ten.
 
 
 class Learner(BaseEstimator):
-    """A scikit-learn estimator whose `fit` sets `model_`.
+    """The base class of the scikit-learn estimators that fit a `PSR` to episodes.
 
     A subclass implements `fit_sequences`, and has a `signals` parameter for which None means
     its `default_signals`.
+
+    Attributes:
+        model_: The fitted `PSR`, which `fit` sets.
     """
 
     default_signals: ClassVar[Signals] = Signals()
     signals: Signals | None
 
     def fit(self, episodes: Episodes | Shards, y: Any = None) -> Self:
+        """Fit a model to episodes, and store it as `model_`.
+
+        Args:
+            episodes: The training data, in memory or as `Shards` on disk.
+            y: Ignored. It is there for scikit-learn's conventions.
+
+        Returns:
+            This learner.
+
+        Raises:
+            ValueError: If there are no episodes, or a parameter of the learner is invalid.
+            LimitError: If the model's tables would be too large.
+        """
         codec, sequences = fit_encode(episodes, self.signals or self.default_signals)
         return self.fit_encoded(episodes, sequences, codec)
 
     def fit_encoded(self, episodes: Episodes | Shards, sequences: Sequences, codec: Codec) -> Self:
-        """`fit`, for a caller that already has the episodes' sequences and codec."""
+        """Do the work of `fit` for a caller that has already encoded the episodes as integers.
+
+        Args:
+            episodes: The training data.
+            sequences: The same data as integers.
+            codec: The codec that encoded it, whose signals take the place of the learner's.
+
+        Returns:
+            This learner.
+        """
         with one_blas_thread():
             return self._finished(self._model_of(episodes, sequences, codec), episodes)
 
@@ -59,11 +84,31 @@ class Learner(BaseEstimator):
         return self
 
     def fit_sequences(self, sequences: Sequences, codec: Codec) -> PSR:
-        """The model of some sequences, which may be a part of what the codec was fitted on."""
+        """Fit a model to data that is already encoded as integers. Each subclass implements this.
+
+        Args:
+            sequences: The encoded episodes. They may be a part of what the codec was fitted on.
+            codec: The codec that encoded them.
+
+        Returns:
+            The model, which this method does not store as `model_`.
+        """
         raise NotImplementedError
 
     def score(self, episodes: Episodes | Shards, y: Any = None) -> float:
-        """The mean log-likelihood of the steps' observations under `model_`."""
+        """Measure how well `model_` predicts the observations of some episodes.
+
+        Args:
+            episodes: The data to score, in memory or as `Shards` on disk.
+            y: Ignored. It is there for scikit-learn's conventions.
+
+        Returns:
+            The mean log-likelihood of a step's observation, in nats. Higher is better.
+
+        Raises:
+            ValueError: If `fit` has not been called, no step has a recorded observation, or the
+                episodes do not fit the model's spaces or labels.
+        """
         check_is_fitted(self, "model_")
         if not isinstance(episodes, Shards):
             return self.model_.score(episodes)

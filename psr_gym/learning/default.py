@@ -22,14 +22,36 @@ _MOST_STEPS = 300_000  # Bounds the time, and the size of the n-gram.
 
 
 def learn(episodes: Episodes | Shards, seed: int | None = None, states: int | None = None) -> PSR:
-    """`AutoLearner`'s model. The same data and seed give the same model.
+    """Learn a model of an environment or a log from its episodes, with nothing to tune.
 
-    A log's model also knows the log's habits, and its forecasts of the next step use a selected
-    history if that predicts better.
+    It runs `AutoLearner`, which fits several kinds of model and keeps the one that predicts
+    held-out steps best. For episodes from `read_log`, the model also records how the log chose its
+    actions, which forecasts assume by default. It then gains a small network on statistics of the
+    history too, if that predicts the next step better.
 
     Args:
-        states: For a model that is small enough to read: the most latent states. Its forecasts
-            come from those alone.
+        episodes: The training data, from `collect`, `read_log` or `Episodes.from_arrays`, or
+            `Shards` on disk. The model knows only the actions and situations that occur in it.
+        seed: Seeds the search. The same data and seed give the same model. None is unseeded.
+        states: The most latent states, for a model that is small enough to read through its
+            `latent` tables. The model is then always a hidden Markov model, and has no network.
+            None leaves the kind and the size of the model to the data.
+
+    Returns:
+        The model. Pass it to `PredictiveState` to give an agent a memory, or query it directly.
+
+    Raises:
+        ValueError: If `episodes` is empty or is not `Episodes` or `Shards`, or if `states` is not
+            a positive integer.
+        LimitError: If the model's tables would be too large.
+
+    Examples:
+        A light is off for two steps and on for one. The model predicts it almost surely.
+
+        >>> episodes = psr_gym.Episodes.from_arrays([[0, 0, 1] * 10] * 20)
+        >>> model = psr_gym.learn(episodes, seed=0)
+        >>> model.score(episodes) > -0.05
+        True
     """
     is_log = isinstance(episodes, Episodes) and "log" in episodes.origin
     learner: Learner = AutoLearner(random_state=seed, thrifty=is_log)

@@ -17,15 +17,34 @@ Images = Callable[[Operators, np.ndarray], Iterator[np.ndarray]]
 
 
 def minimise(model: PSR, keep_rewards: bool = True) -> PSR:
-    """The PSR of least rank that makes the same predictions from each of the model's starts.
+    """Shrink a model's state to the fewest dimensions that give the same predictions.
 
-    It drops the directions of the state that no history reaches, and then those that no test
-    tells apart. A model that has none is returned as it is.
+    It removes the directions of the state that no history reaches, and then those that make no
+    difference to any prediction. This is exact, so it suits models from `PSR.from_pomdp` and
+    `Pair.tensor`. Noise usually fills every dimension of a learned model, which then comes back
+    unchanged; limit the learner's number of states or its rank instead.
 
     Args:
-        keep_rewards: Whether the model's `reward_vectors`, if it has any, must survive. They can
-            need directions that no observation does. Without them the rank is the linear
-            dimension, and expected rewards are the codec's averages: 0 for `PSR.from_pomdp`.
+        model: The model to shrink.
+        keep_rewards: Whether to keep the model's `reward_vectors`, if it has any. They can need
+            dimensions that no observation does. With False, expected rewards become the training
+            data's mean for each action and outcome, which is 0 for `PSR.from_pomdp`.
+
+    Returns:
+        A model of the same or a lower `rank`. Its state need not be a belief any more.
+
+    Raises:
+        ValueError: If `model` is not a `PSR`.
+        LimitError: If the smaller model's dense matrices would take more than 4 GiB.
+
+    Examples:
+        Five states that all show the same observation need only one dimension.
+
+        >>> from psr_gym.envs.pomdp import random_pomdp
+        >>> pomdp = random_pomdp(n_states=5, n_actions=2, n_observations=1, seed=0)
+        >>> model = psr_gym.PSR.from_pomdp(pomdp)
+        >>> model.rank, psr_gym.minimise(model, keep_rewards=False).rank
+        (5, 1)
     """
     if not isinstance(model, PSR):
         raise ValueError(f"model must be a PSR, not {type(model).__name__}")

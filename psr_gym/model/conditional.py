@@ -24,8 +24,31 @@ from psr_gym.trackers.side_by_side import SideBySide
 
 @dataclass(frozen=True)
 class Pair:
-    """Two variables, the paper's A and B, each a list of the observation's components by number
-    or by name.
+    """Two variables of the observation, A and B, to be modelled together or one given the other.
+
+    Within a step A comes first: A may depend on the previous step's B, and B on the same step's
+    A. A pair provides the `signals` with which a learner fits the *complete* model of both
+    variables, or a *conditional* model that predicts one and takes the other as an input. The
+    terms are those of Grinberg et al. (2018).
+
+    Args:
+        first: The components of the observation that make up A, each by number or by name.
+        second: The components that make up B.
+
+    Raises:
+        ValueError: If a list is empty, or a component is listed twice.
+
+    Examples:
+        Here A is a coin toss and B copies it. So A cannot be predicted, but B given A can.
+
+        >>> tosses = np.random.default_rng(0).integers(2, size=(50, 20))
+        >>> episodes = psr_gym.Episodes.from_arrays(np.stack([tosses, tosses], axis=2))
+        >>> pair = psr_gym.Pair(first=[0], second=[1])
+        >>> learner = psr_gym.SpectralLearner(signals=pair.complete, random_state=0)
+        >>> values, probabilities = pair.predict_second(learner.fit(episodes).model_, episodes)
+        >>> guesses = values[probabilities.argmax(axis=1), 0]
+        >>> bool((guesses == tosses[:, 1:].ravel()).all())
+        True
     """
 
     first: Sequence[Any]
@@ -52,21 +75,34 @@ class Pair:
 
     @property
     def complete(self) -> Signals:
-        """The signals of the model of both variables."""
+        """The `signals` with which a learner models both variables."""
         return replace(OBSERVATIONS_ONLY, components=self._components)
 
     @property
     def first_given_second(self) -> Signals:
-        """The signals of the model of A given the previous step's B."""
+        """The `signals` with which a learner models A given the previous step's B."""
         return replace(OBSERVATIONS_ONLY, components=self.first, given=self.second)
 
     @property
     def second_given_first(self) -> Signals:
-        """The signals of the model of B given the same step's A, for episodes from `align`."""
+        """The `signals` with which a learner models B given the same step's A; see `align`."""
         return replace(OBSERVATIONS_ONLY, components=self.second, given=self.first)
 
     def align(self, episodes: Episodes) -> Episodes:
-        """The episodes with each A moved one position earlier, where it is known before its B."""
+        """Move each value of A one step earlier, so that a model reads it before it predicts B.
+
+        A model with the signals `second_given_first` needs such episodes for fitting, scoring and
+        filtering alike.
+
+        Args:
+            episodes: Episodes as they were recorded.
+
+        Returns:
+            The shifted episodes. The A of each reset is dropped, and the last A appears twice.
+
+        Raises:
+            ValueError: If an observation is missing.
+        """
         first = episodes.observation_layout.components(self.first)
         if not episodes.observed.all():
             raise ValueError("align needs episodes in which every observation is recorded")
@@ -75,11 +111,35 @@ class Pair:
         return replace(episodes, observation_rows=rows)
 
     def predict_first(self, model: PSR, episodes: Episodes) -> tuple[np.ndarray, np.ndarray]:
-        """From a complete model: the values of A, and their distribution at each step."""
+        """Predict A at each step from a complete model.
+
+        Args:
+            model: A model that predicts both variables.
+            episodes: Episodes as they were recorded.
+
+        Returns:
+            The values of A that training showed, of shape `(values, components of A)`, and their
+            probabilities at each step, of shape `(episodes.n_steps, values)`.
+
+        Raises:
+            ValueError: If the model does not predict both variables, or one is continuous.
+        """
         return self._predict(model, episodes, self.first, [])
 
     def predict_second(self, model: PSR, episodes: Episodes) -> tuple[np.ndarray, np.ndarray]:
-        """From a complete model: the values of B, and their distribution given each step's A."""
+        """Predict B at each step from a complete model, given the A of that same step.
+
+        Args:
+            model: A model that predicts both variables.
+            episodes: Episodes as they were recorded.
+
+        Returns:
+            The values of B that training showed, of shape `(values, components of B)`, and their
+            probabilities at each step, of shape `(episodes.n_steps, values)`.
+
+        Raises:
+            ValueError: If the model does not predict both variables, or one is continuous.
+        """
         return self._predict(model, episodes, self.second, self.first)
 
     def _predict(
@@ -111,15 +171,25 @@ class Pair:
             raise ValueError(f"the components {self._components} must be discrete")
 
     def tensor(self, first: PSR, second: PSR) -> PSR:
-        """The complete model that two conditional ones define (Definition 5).
+        """Combine the two conditional models into a complete one (the paper's Definition 5).
 
-        The paper alternates C_ba = M_ba ⊗ I with C_ab = I ⊗ M_ab. Here a step applies both, so
-        the state must hold the last b. It has a block per value of B, and the block of the last
-        one holds the paper's state, the Kronecker product of the two models' states.
+        The probability that it gives a sequence is the product of theirs. The paper alternates
+        `C_ba = M_ba ⊗ I` with `C_ab = I ⊗ M_ab`. Here one step applies both, so the state must
+        hold the last B. It has a block for each value of B, and the block of the last value holds
+        the paper's state, which is the Kronecker product of the two models' states.
 
         Args:
-            first: A model with the signals `first_given_second`.
-            second: A model with the signals `second_given_first`.
+            first: A model learned with the signals `first_given_second`.
+            second: A model learned with the signals `second_given_first`.
+
+        Returns:
+            A model without rewards. Its rank is the product of the two ranks and the number of
+            values of B.
+
+        Raises:
+            ValueError: If the models have other signals, spaces or labels than these, or a
+                variable is continuous.
+            LimitError: If the model's matrices would take more than 4 GiB.
         """
         pair = self._numbered(first.observation_layout)
         _require_signals("first", first.codec, pair.first_given_second)

@@ -155,7 +155,9 @@ class Dynamics:
         """The probability of each test from its own state, as a product of steps.
 
         Args:
-            actions, symbols: (tests, longest); a shorter test's actions are padded with -1.
+            states: (tests, rank).
+            actions: (tests, longest). Those of a shorter test are padded with -1.
+            symbols: (tests, longest), the observation that must follow each action.
         """
         states, products = np.array(states, float), np.ones(len(states))
         lengths = (actions >= 0).sum(axis=1)

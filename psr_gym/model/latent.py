@@ -24,8 +24,31 @@ if TYPE_CHECKING:
 
 
 class LatentStates:
-    """An action takes one latent state to another, which then shows an outcome. States are numbered
-    from 0, as the entries of the model's own state are."""
+    """A model seen as a hidden Markov model (HMM), for reading it and for exporting it.
+
+    Get it as `model.latent`. At each step, the action moves the system from one latent state to
+    another, and the state reached emits the observation, the reward and perhaps the episode's
+    end. States are numbered from 0, in the order of the entries of the model's state vector.
+
+    Args:
+        model: A model whose `has_latent_states` is True.
+        dynamics: That model's `dynamics`.
+
+    Raises:
+        ValueError: If the model has no latent states.
+
+    Examples:
+        A light is off for two steps and on for one, so the likeliest path cycles through
+        three states.
+
+        >>> episodes = psr_gym.Episodes.from_arrays([[0, 0, 1] * 10] * 20)
+        >>> latent = psr_gym.learn(episodes, seed=0, states=3).latent
+        >>> path = latent.decode(episodes[[0]]).tolist()
+        >>> len(set(path[3:6])), path[3:6] == path[6:9]
+        (3, True)
+        >>> latent.transitions().shape
+        (3, 3)
+    """
 
     def __init__(self, model: Parameters, dynamics: Dynamics) -> None:
         if not model.has_latent_states:
@@ -39,24 +62,65 @@ class LatentStates:
         self._moves, self._matrix_of = operators.matrices, operators.table[:, 0]
 
     def smooth(self, episodes: Episodes) -> np.ndarray:
-        """(positions, states): each state's probability given the whole episode, also what came
-        later. `PSR.filter` gives it from the past alone."""
+        """Infer each latent state's probability in hindsight, by the forward-backward algorithm.
+
+        This uses the whole episode, including later steps. `PSR.filter` uses only the past.
+
+        Args:
+            episodes: Episodes in the model's spaces.
+
+        Returns:
+            Probabilities of shape `(episodes.n_steps + len(episodes), states)`, with a row for
+            each reset and each step.
+
+        Raises:
+            ValueError: If the episodes do not fit the model's spaces or labels.
+            LimitError: If the result would take more than 4 GiB.
+        """
         return smooth(self._moves, *self._evidence(episodes))[0]
 
     def decode(self, episodes: Episodes) -> np.ndarray:
-        """For each position, its state on the likeliest path through its episode."""
+        """Find the likeliest sequence of latent states in each episode, by the Viterbi algorithm.
+
+        Args:
+            episodes: Episodes in the model's spaces.
+
+        Returns:
+            Integers of shape `(episodes.n_steps + len(episodes),)`: the state after each reset and
+            each step.
+
+        Raises:
+            ValueError: If the episodes do not fit the model's spaces or labels.
+            LimitError: If the states' probabilities would take more than 4 GiB.
+        """
         return likeliest_path(self._moves, *self._evidence(episodes))
 
     def transitions(self) -> "pd.DataFrame":
-        """The probability of each next state, with a row for each action and state."""
+        """Tabulate the probabilities of moving between latent states.
+
+        Returns:
+            A DataFrame with a row for each action and state, and a column for each next state.
+
+        Raises:
+            ValueError: If the model was learned with `given` components.
+        """
         return self._table(
             self._moves[self._matrix_of], "state", range(self._model.rank), "next state"
         )
 
     def emissions(self) -> "pd.DataFrame":
-        """The probability of each observation, with a row for each action and the state that it
-        reached. The chance that the episode ends there follows, and any mean reward. A state that
-        shows no observation, as an ending may not, has NaN."""
+        """Tabulate what each latent state emits when an action leads to it.
+
+        Returns:
+            A DataFrame with a row for each action and state reached. It has a column for the
+            probability of each observation, then `P(end)`, and then the mean `reward` if the data
+            had rewards. The observations' columns are NaN for a state that emits no observation,
+            such as one that stands for the end of a logged episode.
+
+        Raises:
+            ValueError: If the model was learned with `given` components.
+            LimitError: If the table would take more than 4 GiB.
+        """
         columns, codec = self._dynamics.columns, self._codec
         checks.allocation("the emissions", codec.n_inputs, self._model.rank, len(columns))
         tables = []
@@ -70,8 +134,23 @@ class LatentStates:
         return table if codec.rewards.any() else table.iloc[:, :-1]
 
     def to_pomdp(self, discount: float = 0.95) -> POMDP:
-        """The model as arrays. The format has no endings, so a last state absorbs episodes that
-        are over. Observations are those that the data showed, and rewards are expected ones."""
+        """Convert the model to the arrays of a POMDP, for a planner or for `TabularEnv`.
+
+        A `POMDP` has no terminal states, so if episodes can end, an extra last state named `ended`
+        absorbs them. The observations are those that the data showed, and each reward is the
+        expected one of its action and state. Action masks are left out.
+
+        Args:
+            discount: The discount factor to store with the arrays, from 0 to 1.
+
+        Returns:
+            The POMDP.
+
+        Raises:
+            ValueError: If the model was learned with `given` components, or `discount` is out of
+                range.
+            LimitError: If the arrays would take more than 4 GiB.
+        """
         codec, rank, names = (
             self._codec,
             self._model.rank,
@@ -105,20 +184,31 @@ class LatentStates:
         )
 
     def save_pomdp(self, path: FilePath, discount: float = 0.95) -> None:
-        """Write `to_pomdp` in Cassandra's format, which SARSOP and pomdp-solve read."""
+        """Write `to_pomdp` as a `.POMDP` file, the format that SARSOP and pomdp-solve read.
+
+        Args:
+            path: The file to write. An existing file is replaced.
+            discount: The discount factor to state in the file, from 0 to 1.
+
+        Raises:
+            ValueError: If `path` is a folder, or as for `to_pomdp`.
+        """
         pomdp = self.to_pomdp(discount)
         with atomic_path(path) as temporary, temporary.open("w", encoding="ascii") as file:
             write_pomdp(pomdp, file)
 
     @property
     def survival(self) -> np.ndarray:
-        """(inputs, states, states): the chance of each transition without the episode's end."""
+        """The probability of making each transition without terminating the episode.
+
+        Its shape is `(actions, states, states)`.
+        """
         going_on = np.array([~self._codec.terminal @ emitted for emitted in self.emitted])
         return self._moves[self._matrix_of] * going_on[:, None]
 
     @cached_property
     def emitted(self) -> list[csr_array]:
-        """For each input, (outcomes, states)."""
+        """For each action, a sparse `(outcomes, states)` matrix of emission probabilities."""
         _, _, first, stop, weights, offsets = self._model.operators
         widths, shape = stop - first, (len(first), self._model.rank)
         places = ranges(first, widths), np.r_[0, np.cumsum(widths)]

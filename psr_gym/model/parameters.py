@@ -18,23 +18,9 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Parameters:
-    """A linear PSR: outcome o follows action a in state b with probability b M_ao m.
+    """The fields of a `PSR`, which explains each of them, and the checks that they fit together.
 
-    Attributes:
-        operators: The matrices M_ao.
-        normalizer: (rank,), the vector m.
-        initial_state: (rank,), the state at a reset whose observation is unknown.
-        opening_states: (openings, rank), the state after each of the codec's openings.
-        resting_state: (rank,), the average state, from which the filter recovers.
-        state_bounds: (2, rank), the box outside which a state counts as lost.
-        smoothing: The weight of the frequencies in each prediction.
-        reward_vectors: (inputs, rank), expected rewards as a function of the state, where the
-            outcomes do not tell them. Otherwise they follow from the predicted outcomes.
-        origin: Plain facts about how the model was made.
-        gaussians: What each latent state shows of the continuous components, if that is known.
-        habits: (inputs, rank), how often a log took each action in each latent state.
-        ngram: A log's baseline.
-        refinement: Improves the forecasts of a log's next step.
+    They stand apart so that the code behind a PSR's queries need not import the PSR itself.
     """
 
     codec: Codec
@@ -80,15 +66,16 @@ class Parameters:
 
     @property
     def rank(self) -> int:
+        """The length of the state vector. For a belief, it is the number of latent states."""
         return self.operators.rank
 
     @property
     def is_belief(self) -> bool:
-        """Whether the state is a distribution over latent states."""
+        """Whether the state is a probability distribution over latent states."""
         least = min(self.operators.matrices.min(), self.operators.weights.min())
         return bool(least >= 0 and np.allclose(self.normalizer, 1))
 
     @property
     def has_latent_states(self) -> bool:
-        """Whether it is a belief, with a transition matrix for each action."""
+        """Whether the model is a hidden Markov model, which its `latent` member needs."""
         return self.is_belief and bool((self.operators.table == self.operators.table[:, :1]).all())

@@ -42,10 +42,59 @@ Test = Sequence[tuple[Any, Any]]
 
 
 class PSR(Parameters, Tracker):
-    """An immutable model of what follows any actions after any history.
+    """A learned model of a partially observable environment, whose state serves as a memory.
 
-    `Parameters` lists its fields. Its queries take and give the user's own values and labels,
-    and `dynamics` has their counterparts on the codec's integers.
+    A predictive state representation (PSR) sums up an episode so far in a vector of `rank`
+    numbers, its *state*. From the state it predicts what any further actions will bring:
+    observations, rewards and the episode's end. It plays the part of an RNN's hidden state, but
+    is fitted to episodes before any agent sees it. The state is usually a belief, that is, a
+    probability for each latent state of a hidden Markov model (HMM).
+
+    Get one from `learn`, from a learner's `model_`, from `PSR.load` or from `PSR.from_pomdp`.
+    The constructor takes raw parameters, and is meant for the authors of learners. A PSR is
+    immutable, and it is a `Tracker`, so `PredictiveState` can show its state to an agent. Its
+    methods take and return your own observations, actions and labels.
+
+    An *outcome* is all that one step reveals: the observation, the reward's class, whether the
+    episode ended, and the action mask. In state `b`, action `a` has outcome `o` with probability
+    `b @ M[a, o] @ m`, and the next state is `b @ M[a, o]` divided by that probability.
+
+    Attributes:
+        codec: The translation between your values and the integers that the model works on.
+        operators: The matrices `M[a, o]`.
+        normalizer: The vector `m`, of shape `(rank,)`.
+        initial_state: The state at a reset whose observation is unknown, of shape `(rank,)`.
+        opening_states: The state after each first observation and mask that the codec knows, of
+            shape `(openings, rank)`.
+        resting_state: The average state, of shape `(rank,)`. The filter starts again from it
+            after an outcome that the model had ruled out.
+        state_bounds: The lowest and the highest value of each entry of a valid state, of shape
+            `(2, rank)`.
+        smoothing: The weight, from 0 to 1, with which the outcomes' overall frequencies are mixed
+            into each prediction.
+        reward_vectors: Each action's expected reward as a linear function of the state, of shape
+            `(actions, rank)`. It is None if rewards follow from the predicted outcomes.
+        origin: A dict of facts about how the model was made, such as the learner and the steps.
+        gaussians: The `means` and `covariances` of the continuous components in each latent
+            state, if `GaussianLearner` fitted the model, and otherwise None.
+        habits: For the model of a log, how often each action was taken in each latent state, of
+            shape `(actions, rank)`. Otherwise it is None.
+        ngram: For the model of a log, an n-gram model that serves as a baseline, or else None.
+        refinement: A small network that improves the predictions of a log's next step, or None.
+
+    Examples:
+        A light is off for two steps and on for one. After an "off", the latest observation
+        does not tell what comes next, but the state does.
+
+        >>> episodes = psr_gym.Episodes.from_arrays([[0, 0, 1] * 10] * 20)
+        >>> model = psr_gym.learn(episodes, seed=0, states=3)
+        >>> model.predict_proba(episodes)[:4].argmax(axis=1).tolist()
+        [0, 1, 0, 0]
+        >>> model.filter(episodes[[0]]).shape == (30, model.rank)
+        True
+        >>> model.save("light.psr")
+        >>> psr_gym.PSR.load("light.psr").score(episodes) == model.score(episodes)
+        True
     """
 
     @classmethod
@@ -56,42 +105,70 @@ class PSR(Parameters, Tracker):
         action_mask: bool = True,
         valid_actions_only: bool = False,
     ) -> Self:
-        """The exact model, whose state is the belief.
+        """Build the exact model of a known POMDP, whose state is the Bayesian belief.
+
+        It shows how well a learned model could do at best. The belief does not use rewards as
+        evidence, but the model knows each action's expected reward.
 
         Args:
-            reset: Whether the belief uses the observation of the reset.
-            action_mask: Whether it uses the action masks.
-            valid_actions_only: Whether each action is known to have been allowed.
+            pomdp: The POMDP's arrays, such as `env.unwrapped.pomdp` of a tabular environment.
+            reset: Whether the belief uses the observation that `reset` returns.
+            action_mask: Whether the belief uses the action masks as evidence of the state.
+            valid_actions_only: Whether to assume that every action taken was allowed, which rules
+                out the states in which it is masked.
+
+        Returns:
+            A model whose `rank` is the POMDP's number of states.
+
+        Raises:
+            LimitError: If the model's tables would take more than 4 GiB.
+
+        Examples:
+            >>> env = gym.make("psr_gym/Torus-v0", size=5)
+            >>> psr_gym.PSR.from_pomdp(env.unwrapped.pomdp).rank
+            25
         """
         return cls(**pomdp_parameters(pomdp, reset, action_mask, valid_actions_only))
 
     @property
     def observation_layout(self) -> Layout:  # type: ignore[override]
+        """The observation `space` that the model expects, with its `names` and `labels`."""
         return self.codec.observation_layout
 
     @property
     def action_layout(self) -> ActionLayout:  # type: ignore[override]
+        """The action `space` that the model expects, with its `names` and `labels`."""
         return self.codec.action_layout
 
     @cached_property
     def dynamics(self) -> Dynamics:
+        """The filter and the predictions on the codec's integers, for learners and planners."""
         return Dynamics(self)
 
     @property
     def plain(self) -> "PSR":
-        """This model as a tracker that shows its state alone."""
+        """This model without any history features that `PredictiveState.learn` added to it."""
         return self
 
     @property
     def columns(self) -> Columns:
-        """The observation that each column of `predict_proba` stands for."""
+        """The observation that each column of `predict_proba` stands for, as a sequence.
+
+        A `Discrete` space of up to 20,000 values has a column for each value, in order. Any other
+        space has one for each observation seen in training, and then None, for all others, if
+        others are possible. Continuous readings are clustered, with a column for each cluster.
+        """
         return self.dynamics.columns
 
     def beside_observation(self) -> SideBySide:
-        """A tracker that shows the state and then the latest observation.
+        """Make a tracker that shows this model's state and then the latest observation.
 
-        A policy from a log needs both. The state drops what predicts nothing, although that may
-        have decided which actions the log tried.
+        A policy learned from a log needs both. The state drops whatever predicts nothing, although
+        that may have decided which actions the log tried.
+
+        Returns:
+            A tracker whose features are the state, a number for each component of the
+            observation, and a flag that is 1 if the observation was recorded.
         """
         layouts = self.observation_layout, self.action_layout
         return SideBySide([self, Window(*layouts, actions=False, as_numbers=True)])
@@ -99,7 +176,19 @@ class PSR(Parameters, Tracker):
     # Queries on episodes
 
     def predict_proba(self, episodes: Episodes) -> np.ndarray:
-        """A row per step: the distribution of its observation, given the past and its action."""
+        """Predict each step's observation from the episode before it and the step's action.
+
+        Args:
+            episodes: Episodes in the model's spaces.
+
+        Returns:
+            Probabilities of shape `(episodes.n_steps, len(columns))`, with the episodes end to
+            end. Each row sums to 1, and `columns` tells which observation a column stands for.
+
+        Raises:
+            ValueError: If the episodes do not fit the model's spaces or labels.
+            LimitError: If the result would take more than 4 GiB.
+        """
         checks.allocation("the predictions", self._aligned(episodes).n_steps, len(self.columns))
         probabilities = np.empty((episodes.n_steps, len(self.columns)))
         for steps, predicted in self.predict_outcomes(episodes):
@@ -107,14 +196,36 @@ class PSR(Parameters, Tracker):
         return probabilities
 
     def predict_end(self, episodes: Episodes) -> np.ndarray:
-        """For each step, the chance that it ends its episode, given the past and its action."""
+        """Predict whether each step terminates its episode, from its past and its action.
+
+        Args:
+            episodes: Episodes in the model's spaces.
+
+        Returns:
+            Probabilities of shape `(episodes.n_steps,)`. Truncation does not count as an end.
+
+        Raises:
+            ValueError: If the model was learned without the `termination` signal, or the episodes
+                do not fit its spaces or labels.
+        """
         if not self.codec.signals.termination:
             raise ValueError("this model does not predict endings; learn it with default signals")
         chunks = self.predict_outcomes(episodes)
         return np.concatenate([predicted[:, :-1] @ self.codec.terminal for _, predicted in chunks])
 
     def predict_rewards(self, episodes: Episodes) -> np.ndarray:
-        """The expected reward of each step, given the past and its action."""
+        """Predict each step's reward from the episode before it and the step's action.
+
+        Args:
+            episodes: Episodes in the model's spaces.
+
+        Returns:
+            Expected rewards of shape `(episodes.n_steps,)`. They are all 0 if the model was
+            learned from data without rewards.
+
+        Raises:
+            ValueError: If the episodes do not fit the model's spaces or labels.
+        """
         sequences = self.codec.encode(episodes)
         if self.refinement is None:
             chunks = self.dynamics.step_chunks(sequences)
@@ -123,18 +234,54 @@ class PSR(Parameters, Tracker):
         return np.concatenate([self.dynamics.mean_rewards(it, inputs[at]) for at, it in refined])
 
     def predict_length(self, episodes: Episodes) -> np.ndarray:
-        """For each step, how many are expected from it to the episode's end, itself included, if
-        the later actions are taken as often as the model's own data took them in like states."""
+        """Predict how many steps remain from each step until its episode terminates.
+
+        Later actions are assumed to be chosen as in the training data; see `usual_policy`.
+
+        Args:
+            episodes: Episodes in the model's spaces.
+
+        Returns:
+            Expected numbers of steps, of shape `(episodes.n_steps,)`. Each counts its own step,
+            so it is at least 1.
+
+        Raises:
+            ValueError: If no training episode terminated, the model has no latent states, or the
+                episodes do not fit its spaces or labels.
+        """
         return remaining_steps(self, episodes)
 
     def predict_outcomes(self, episodes: Episodes) -> Chunks:
-        """Runs of steps, each with the probabilities of the codec's outcomes and of a new one."""
+        """Predict each step's whole outcome, in the codec's numbering and a chunk at a time.
+
+        This is the low-level form of `predict_proba` and `predict_end`.
+
+        Args:
+            episodes: Episodes in the model's spaces.
+
+        Returns:
+            An iterator of pairs: a slice of the steps, and their probabilities, of shape
+            `(steps, codec.n_outcomes + 1)`. The last column is for outcomes never seen before.
+        """
         if self.refinement is None or self.ngram is None:
             return self.dynamics.predictions(self.codec.encode(episodes))
         return self.refinement.refined(self.dynamics, self.ngram, self._aligned(episodes))
 
     def score(self, episodes: Episodes) -> float:
-        """The mean log-likelihood of the steps' observations, in nats."""
+        """Measure how well the model predicts the observations of some episodes.
+
+        Args:
+            episodes: Episodes in the model's spaces, ideally ones that it was not trained on.
+
+        Returns:
+            The mean log-likelihood of a step's observation, in nats. Higher is better, and 0 is
+            perfect. Steps whose observation is missing are left out. A continuous observation is
+            scored by its cluster, so such scores compare only models with the same clusters.
+
+        Raises:
+            ValueError: If no step has a recorded observation, or the episodes do not fit the
+                model's spaces or labels.
+        """
         own = surprises(self, episodes, self.predict_outcomes(episodes))
         if np.isnan(own).all():
             raise ValueError("no step has a recorded observation to score")
@@ -142,19 +289,38 @@ class PSR(Parameters, Tracker):
 
     @property
     def tries(self) -> np.ndarray:
-        """(inputs, rank): the `habits`, or without those, each action's count in every state."""
+        """How often the training data took each action in each state, as `(actions, rank)`.
+
+        A model that has no `habits` gives each action's total count for every state.
+        """
         if self.habits is not None:
             return self.habits
         return np.outer(self.codec.counts.sum(axis=1), np.ones(self.rank))
 
     def usual_policy(self, seed: Any = None) -> Habits | None:
-        """For `sample`: it takes each action as often as the model's own data did in like states.
-        It is None, for random play, if the model has no latent states."""
+        """Make a policy for `sample` and `forecast` that imitates the training data.
+
+        The model of a log takes each action as often as the log did in the same latent state. Any
+        other model takes each action as often as its data did overall. An exact model has no
+        data, so it takes all actions equally often. The policy acts only inside this model, and
+        not in an environment.
+
+        Args:
+            seed: An integer or a NumPy generator for the policy's draws. None is unseeded.
+
+        Returns:
+            The policy, or None if the model has no latent states. As a `policy`, None means
+            uniformly random actions.
+        """
         return Habits(self.tries, np.random.default_rng(seed)) if self.has_latent_states else None
 
     @cached_property
     def latent(self) -> LatentStates:
-        """The latent states' tables, and which of them an episode passed through."""
+        """The model as an HMM: its tables, and the states that an episode passed through.
+
+        Raises:
+            ValueError: If `has_latent_states` is False, as it is for a spectral learner's model.
+        """
         return LatentStates(self, self.dynamics)
 
     # Queries on a running episode
@@ -166,11 +332,30 @@ class PSR(Parameters, Tracker):
         seed: int | None = None,
         prefix: Episodes | None = None,
     ) -> Episodes:
-        """Episodes drawn from the model, as `collect` draws them from an environment.
+        """Simulate episodes in the model, as `collect` gathers them in an environment.
 
         Args:
-            policy: It may also be an agent that was fitted on this model's states.
-            prefix: One running episode. Each drawn episode is then a way that it might go on.
+            steps: The total number of steps to simulate.
+            policy: What chooses the actions: anything that `collect` takes, an agent that was
+                fitted on this model's states, or `usual_policy()`. None chooses uniformly among
+                the allowed actions.
+            seed: Seeds the simulation and the random actions. None is unseeded.
+            prefix: One episode that has not ended, such as `episodes[[0]]`. Each simulated episode
+                is then a continuation of it, and holds only the new steps. None starts at resets.
+
+        Returns:
+            Episodes with exactly `steps` steps in all. The model has no time limit, so an episode
+            runs until it terminates or the steps are used up.
+
+        Raises:
+            ValueError: If `prefix` is not one running episode, or the model was learned with
+                `given` components, which it cannot simulate.
+
+        Examples:
+            >>> episodes = psr_gym.Episodes.from_arrays([[0, 0, 1] * 10] * 20)
+            >>> model = psr_gym.learn(episodes, seed=0, states=3)
+            >>> model.sample(5, seed=0)[0].observations.tolist()
+            [0, 0, 1, 0, 0, 1]
         """
         return collect_from(simulation_of(self, 1, prefix), steps, policy, seed)
 
@@ -182,27 +367,60 @@ class PSR(Parameters, Tracker):
         steps: int = 1,
         seed: int | None = None,
     ) -> "pd.DataFrame":
-        """What lies ahead of one running episode, with a row for each step.
+        """Forecast the next steps of a running episode, under given actions or a policy.
 
-        `P(running)` is the chance that the episode reaches the step. The other columns hold if it
-        does: `P(end)`, the expected reward, and the probability of each observation. If the case's
-        last step has no outcome yet, that step is the first.
+        A forecast under given actions is computed exactly. One under a policy is the mean of 2,000
+        simulated continuations, so its probabilities are right to about 0.01.
 
         Args:
-            actions: One for each step. Without them, `policy` chooses for `steps` steps.
-            policy: As for `sample`. By default, the `usual_policy`.
+            case: One episode that has not ended, such as `episodes[[0]]`. If the outcome of its
+                last step has not been recorded yet, the forecast begins with that step. The first
+                of any `actions` then replaces the action that was recorded for it.
+            actions: The action to take at each step of the forecast. None leaves them to `policy`.
+            policy: What chooses the actions, as for `sample`. None means `usual_policy()`.
+            steps: How many steps to forecast, at most 100,000. It is ignored if `actions` is given.
+            seed: Seeds the simulated continuations. None is unseeded.
+
+        Returns:
+            A DataFrame with a row for each step, numbered from 1. `P(running)` is the probability
+            that the episode gets as far as that step, and the other columns assume that it does.
+            They are `P(end)`, the `expected reward` if the model knows rewards, and `P(...)` for
+            each observation. The table stops early once every simulated continuation has ended.
+
+        Raises:
+            ValueError: If `case` is not one running episode, if both `actions` and `policy` are
+                given, or if `actions` is empty or holds an action that the model does not have.
+
+        Examples:
+            >>> episodes = psr_gym.Episodes.from_arrays([[0, 0, 1] * 10] * 20)
+            >>> model = psr_gym.learn(episodes, seed=0, states=3)
+            >>> case = psr_gym.Episodes.from_arrays([[0, 0, 1, 0]])
+            >>> model.forecast(case, steps=3)["P(1)"].round().tolist()
+            [0.0, 1.0, 0.0]
         """
         return forecast_table(self, case, actions, policy, steps, seed)
 
     @property
     def knows_rewards(self) -> bool:
-        """Whether any reward but 0 was seen. If not, the expected rewards say nothing."""
+        """Whether the model has met any reward but 0. If not, it always expects 0."""
         return self.reward_vectors is not None or bool(self.codec.rewards.any())
 
     # Queries on one state
 
     def filter(self, episodes: Episodes) -> np.ndarray:
-        """(positions, rank): the state after each reset and each step."""
+        """Compute the model's state after each reset and each step, from the past alone.
+
+        Args:
+            episodes: Episodes in the model's spaces.
+
+        Returns:
+            States of shape `(episodes.n_steps + len(episodes), rank)`, with the episodes end to
+            end. An episode of T steps has T + 1 rows, of which the first follows its reset.
+
+        Raises:
+            ValueError: If the episodes do not fit the model's spaces or labels.
+            LimitError: If the result would take more than 4 GiB.
+        """
         sequences = self.codec.encode(episodes)
         checks.allocation("the states", len(sequences.actions), self.rank)
         states = np.empty((len(sequences.actions), self.rank))
@@ -211,15 +429,44 @@ class PSR(Parameters, Tracker):
         return states
 
     def probability(self, test: Test, state: np.ndarray | None = None) -> float:
-        """The probability of a test's observations if its actions are taken from `state`.
+        """Compute the probability of seeing certain observations if certain actions are taken.
 
-        `state` is a row of `filter` or a wrapper's observation; by default, `initial_state`.
+        Args:
+            test: A list of `(action, observation)` pairs, one for each coming step. The PSR
+                literature calls such a list a *test*.
+            state: The state to start from, of shape `(rank,)`: a row of `filter`, or the
+                observation of a wrapper that shows the state. None means `initial_state`.
+
+        Returns:
+            The probability that taking the actions in order shows exactly those observations.
+
+        Raises:
+            ValueError: If a pair does not fit the model's spaces, `state` is not `rank` finite
+                numbers, or the model was learned with `given` components.
+
+        Examples:
+            In this environment, action 0 shows a fair coin, and action 1 always shows 0.
+
+            >>> model = psr_gym.PSR.from_pomdp(gym.make("psr_gym/OneState-v0").unwrapped.pomdp)
+            >>> round(model.probability([(0, 1), (1, 0), (0, 1)]), 2)
+            0.25
         """
         encoded = encode_tests(self.codec, [test])
         return float(self.dynamics.test_probabilities(self._state_row(state), *encoded)[0])
 
     def expected_rewards(self, state: np.ndarray | None = None) -> np.ndarray:
-        """The expected reward of each action in `state`."""
+        """Compute the immediate reward that each action is expected to pay in a state.
+
+        Args:
+            state: A state of shape `(rank,)`, as for `probability`. None means `initial_state`.
+
+        Returns:
+            An expected reward for each action, in the order of the action space. A model with
+            `given` components has such a block of actions for each value of those components.
+
+        Raises:
+            ValueError: If `state` is not `rank` finite numbers.
+        """
         inputs = np.arange(self.codec.n_inputs)
         return self.dynamics.predict_rewards(self._state_row(state).repeat(len(inputs), 0), inputs)
 
@@ -233,6 +480,7 @@ class PSR(Parameters, Tracker):
 
     @property
     def feature_names(self) -> list[str]:
+        """A name for each entry of the state, such as `P(latent state 0)`."""
         titles, chosen = self.observation_layout.titles, self.codec.alphabet.components
         whose = f" of {', '.join(titles[at] for at in chosen)}" * (0 < len(chosen) < len(titles))
         kind = "P(latent state {}{})" if self.is_belief else "predictive state {}{}"
@@ -240,6 +488,7 @@ class PSR(Parameters, Tracker):
 
     @cached_property
     def needs_rewards(self) -> bool:
+        """Whether rewards tell the state something that the rest of a step does not."""
         inputs, outcomes = np.nonzero(self.codec.counts)
         besides = np.delete(self.codec.outcomes.rows[outcomes], REWARD_FIELD, axis=1)
         return len(number_rows(np.column_stack([inputs, besides]))[0]) < len(inputs)

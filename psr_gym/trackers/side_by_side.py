@@ -13,7 +13,28 @@ from psr_gym.trackers.base import Tracker
 
 
 class SideBySide(Tracker):
-    """Runs several trackers on the same steps, and shows their features end to end."""
+    """Combines several trackers into one, whose features are theirs concatenated in order.
+
+    Use it to show an agent a model's state together with the raw observation, or the models of
+    several parts of the observation.
+
+    Args:
+        trackers: At least one tracker. All must be for the same observation and action spaces.
+
+    Attributes:
+        trackers: The trackers, as a tuple.
+
+    Raises:
+        ValueError: If `trackers` is empty or holds something else, or if their spaces differ.
+
+    Examples:
+        >>> env = gym.make("psr_gym/Torus-v0", size=5)
+        >>> model = psr_gym.PSR.from_pomdp(env.unwrapped.pomdp)
+        >>> window = psr_gym.Window(env.observation_space, env.action_space)
+        >>> both = psr_gym.SideBySide([model, window])
+        >>> [tracker.feature_space.shape for tracker in (model, window, both)]
+        [(25,), (12,), (37,)]
+    """
 
     def __init__(self, trackers: Iterable[Tracker]) -> None:
         self.trackers = tuple(trackers)

@@ -20,20 +20,33 @@ _WHOLE = 1 << 24  # Scales a float32 up to 1 to a whole number, at its full prec
 
 
 class Visits(Tracker):
-    """A model's state, and then how close each action leads to states not yet visited.
+    """Adds to a model's belief a memory of which latent states the episode has not yet visited.
 
-    Where things get used up, such as food or unopened doors, this stands in for a memory of
-    them, which would take a model exponentially many states.
+    Where things get used up, such as food in a maze, this stands in for remembering each of them,
+    which would take a model exponentially many states.
 
-    Each action has five features. Four count the unvisited states, discounted by their distance
-    at rates from myopic to far-sighted, and the fifth is the closeness of the nearest one.
-    The next feature is the share of all states that is unvisited.
+    The features begin with the belief. Then each action has five, which tell how close it leads to
+    unvisited states. Four of them count those states, discounted by their distance at rates from
+    myopic to far-sighted, and the fifth is the closeness of the nearest one. The next feature is
+    the share of all states that is still unvisited. All features lie between 0 and 1.
 
     Args:
-        model: A PSR whose state is a belief, as `LikelihoodLearner` and `PSR.from_pomdp` give,
-            and that is given only the actions.
-        recent: Whether it ends with a fading trace of each state's first visit. That tells how
-            long ago a thing was used up, whose effect may last for a while.
+        model: A `PSR` whose state is a belief, as from `LikelihoodLearner` or `PSR.from_pomdp`.
+        recent: Whether to append, for each state, a trace of its first visit that fades over about
+            20 steps. This helps where using a thing up has an effect that lasts for a while.
+
+    Raises:
+        ValueError: If the model's state is not a belief, or it has `given` components.
+        LimitError: If the tables of distances between states would take more than 4 GiB.
+
+    Examples:
+        After the reset, one of this grid's 25 cells has been visited.
+
+        >>> env = gym.make("psr_gym/Torus-v0", size=5)
+        >>> visits = psr_gym.Visits(psr_gym.PSR.from_pomdp(env.unwrapped.pomdp))
+        >>> features, info = psr_gym.PredictiveState(env, visits).reset(seed=0)
+        >>> visits.feature_names[-1], round(float(features[-1]), 2)
+        ('share of states unvisited', 0.96)
     """
 
     def __init__(self, model: Any, recent: bool = False) -> None:

@@ -30,22 +30,43 @@ _COLUMN = np.dtype([("kind", int), ("source", int), ("value", float), ("ends", f
 
 
 class Window(Tracker):
-    """The last `length` steps as numbers, newest first.
+    """Frame stacking: a memory that shows the last few steps, newest first. It needs no training.
 
-    A step shows its observation, component by component: a continuous one as it is, a two-valued
-    one as a flag, and any other one-hot. Steps from before the episode show its first
-    observation, and zero for the rest. A missing reading repeats the one before it.
+    Each step shows its observation, component by component. A continuous component appears as it
+    is, a two-valued one as a single flag, and any other as a one-hot vector. Steps from before the
+    episode began repeat its first observation, with zeros for the action and the reward. A missing
+    reading repeats the one before it.
 
     Args:
-        actions: Whether each step also shows the action that led to it: one-hot, or its amounts.
-        rewards: Whether it shows its reward.
-        differences: Whether it shows how much each continuous component changed.
-        as_numbers: Show every component as one number, which suits trees, and end each step with
-            1 if its observation was recorded.
-        shown: The components in the order to show them, each paired with the values that get a
-            flag, or with None for a number. `Window.of` chooses these from data.
-        clipped: Keep readings within their space's bounds, and show a missing one as 0 or as its
-            first value. The windows in files of version 1 do, and their agents rely on it.
+        observation_space: The environment's observation space, or an `observation_layout`.
+        action_space: The environment's action space, or an `action_layout`.
+        length: How many steps to show. The default of 1 shows only the latest.
+        actions: Whether each step also shows the action that led to it. A discrete action is
+            one-hot, and a continuous one appears as it is.
+        rewards: Whether each step also shows its reward.
+        differences: Whether each step also shows how much each continuous component changed.
+        as_numbers: Whether to show each component as one number in place of a one-hot vector,
+            which suits decision trees. Each step then ends with a flag that is 1 if its
+            observation was recorded, and a missing reading shows as 0.
+        shown: Which components to show and in what order, as pairs of a component's number and the
+            values that each get a flag. None in place of the values shows it as a number.
+            `Window.of` chooses these from data. The default shows all components.
+        clipped: Whether to clip readings to their space's bounds, and to show a missing one as 0
+            or as its first value. Windows in files of format version 1 do, and their agents rely
+            on it.
+
+    Raises:
+        ValueError: If a space is not supported, `length` is not a positive integer, or a component
+            has too many values for a one-hot vector. For the last, use `Window.of`.
+        LimitError: If there would be more than a million features.
+
+    Examples:
+        >>> space = gym.spaces.Box(-9, 9, (1,))
+        >>> window = psr_gym.Window(space, gym.spaces.Discrete(1), length=2, actions=False)
+        >>> readings = [[1.0], [2.0], [4.0]]
+        >>> episodes = psr_gym.Episodes.from_arrays([readings], observation_space=space)
+        >>> window.transform(episodes).tolist()
+        [[1.0, 1.0], [2.0, 1.0], [4.0, 2.0]]
     """
 
     def __init__(
@@ -81,8 +102,20 @@ class Window(Tracker):
 
     @classmethod
     def of(cls, episodes: Episodes, length: int = 1, **options: bool) -> Self:
-        """A window whose width follows the values that occur in some episodes, however large
-        their spaces. Components stand in the order of their keys, however a `Dict` lists them."""
+        """Make a window that fits some episodes, however large their spaces are.
+
+        A discrete component with more than 64 possible values gets a flag only for those that
+        occur, and becomes a plain number if more than 1,024 do. Components stand in the order of
+        their keys, however a `Dict` lists them.
+
+        Args:
+            episodes: The episodes whose spaces, labels and values to use.
+            length: How many steps to show.
+            **options: The constructor's switches, such as `actions`, `rewards` and `differences`.
+
+        Returns:
+            The window.
+        """
         rows = episodes.observation_rows[episodes.observed]
         layout = with_measurements(episodes.observation_layout, rows)
         shown: list[tuple[int, Sequence[int] | None]] = []
@@ -126,6 +159,7 @@ class Window(Tracker):
 
     @property
     def feature_names(self) -> list[str]:
+        """A name for each feature, such as `speed, 2 steps ago`."""
         layout, names = self.observation_layout, list[str]()
         for kind, source, value, _ in self._columns.tolist():
             if kind in (_FLAG, _NUMBER):
@@ -146,7 +180,7 @@ class Window(Tracker):
 
     @property
     def numbers(self) -> dict[int, int]:
-        """The features of the latest step that show a component as a number, each with that."""
+        """A dict from each feature of the latest step that is a plain number to its component."""
         kinds, sources = self._tables[:2]
         return {at: int(sources[at]) for at in np.flatnonzero(kinds == _NUMBER).tolist()}
 
@@ -170,6 +204,7 @@ class Window(Tracker):
 
     @property
     def needs_rewards(self) -> bool:
+        """Whether the window shows rewards, so that they must be given in deployment."""
         return self.rewards
 
     def describe(self) -> list[str]:

@@ -17,10 +17,33 @@ from psr_gym.wrappers.single import trackers_for
 
 
 class VectorPredictiveState(VectorWrapper):
-    """`PredictiveState` for every copy of a vector environment, in any autoreset mode.
+    """`PredictiveState` for a Gymnasium vector environment, with a memory for each copy.
 
-    Under same-step autoreset, `info["final_obs"]` holds the last state of each ended episode,
-    and `info["final_info"]["raw_observation"]` its last raw observation.
+    It updates all copies in one call, and works in every autoreset mode. Under same-step autoreset,
+    `info["final_obs"]` holds the last features of each episode that ended, and
+    `info["final_info"]["raw_observation"]` its last raw observation.
+
+    Args:
+        envs: A `gymnasium.vector.VectorEnv`. Stable-Baselines3's `VecEnv` is not one, so there
+            wrap each copy with `PredictiveState`.
+        model: A `PSR` or another tracker for the spaces of one copy, or the path of a saved one.
+        tests: Predictions to show in place of the state, as for `PredictiveState`. None shows the
+            tracker's own features.
+
+    Attributes:
+        model: The tracker.
+        single_observation_space: The finite `Box` of one copy's features.
+
+    Raises:
+        ValueError: If `envs` is not a vector environment, or as for `PredictiveState`.
+
+    Examples:
+        >>> envs = gym.make_vec("CartPole-v1", num_envs=3, vectorization_mode="sync")
+        >>> window = psr_gym.Window(envs.single_observation_space, envs.single_action_space, 2)
+        >>> wrapped = psr_gym.VectorPredictiveState(envs, window)
+        >>> features, info = wrapped.reset(seed=0)
+        >>> features.shape, info["raw_observation"].shape
+        ((3, 12), (3, 4))
     """
 
     def __init__(
@@ -37,6 +60,19 @@ class VectorPredictiveState(VectorWrapper):
         self._features = np.zeros(self.observation_space.shape or (), np.float32)
 
     def reset(self, *, seed: Any = None, options: dict | None = None) -> tuple[np.ndarray, Any]:
+        """Reset all copies or some of them, and clear their memories.
+
+        Args:
+            seed: The seed or seeds for the vector environment's `reset`.
+            options: The options for its `reset`. `options["reset_mask"]`, a boolean for each copy,
+                resets only those copies.
+
+        Returns:
+            The features, of shape `(num_envs, features)`, and the info with `raw_observation`.
+
+        Raises:
+            gymnasium.error.ResetNeeded: If the first reset leaves out some copies.
+        """
         chosen = (options or {}).get("reset_mask")
         if not (self._started or chosen is None or np.all(chosen)):
             raise gym.error.ResetNeeded("reset all copies before resetting some")
@@ -48,6 +84,19 @@ class VectorPredictiveState(VectorWrapper):
         return self._features.copy(), self._info(info, observations, {})
 
     def step(self, actions: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, Any]:
+        """Take an action in each copy, and update the memories with what followed.
+
+        Args:
+            actions: A batch with an action for each copy.
+
+        Returns:
+            The features, of shape `(num_envs, features)`, the rewards, the terminations, the
+            truncations, and the info with `raw_observation` added.
+
+        Raises:
+            gymnasium.error.ResetNeeded: If `reset` has not been called.
+            ValueError: If an action, or what the environment returned, is invalid.
+        """
         if not self._started:
             raise gym.error.ResetNeeded("call reset before step")
         indices = self._reader.before_step(self._reader.acted.rows_of(actions))

@@ -49,15 +49,35 @@ def collect(
     seed: int | None = None,
     episode_steps: int | None = None,
 ) -> Episodes:
-    """Gather exactly `steps` steps.
-
-    In a vector environment, the policy sees one copy at a time, and a policy with a `reset` is
-    cloned for each copy. The steps of the last batch that are past `steps` are left out.
+    """Run a policy in an environment, and record the episodes.
 
     Args:
-        policy: An agent, or a callable `policy(observation, info)`. Its `reset()`, if it has one,
-            is called before each episode. By default, uniform over the allowed actions.
-        episode_steps: Cut each episode after this many steps.
+        env: A Gymnasium environment or vector environment. It is reset first, and is not closed.
+        steps: The total number of steps to record, over all episodes and all copies of a vector
+            environment. Such an environment may take a few more, which are dropped.
+        policy: What chooses the actions: a `psr_agents.Policy`, an agent, or a callable
+            `policy(observation, info)`. A callable sees one copy of a vector environment at a
+            time. If it has a `reset()` method, that is called before each episode, and each copy
+            gets its own clone. None chooses uniformly among the allowed actions.
+        seed: Seeds the first reset and the random actions, but not a policy of your own. None is
+            unseeded.
+        episode_steps: The most steps of an episode, after which it is truncated and the
+            environment is reset. None leaves the endings to the environment.
+
+    Returns:
+        Episodes with exactly `steps` steps in all. Those still running at the end are cut short.
+
+    Raises:
+        ValueError: If an argument is invalid, a space is not supported, or the environment or the
+            policy returns an invalid value. The environment's own exceptions pass through.
+
+    Examples:
+        >>> env = gym.make("CartPole-v1")
+        >>> psr_gym.collect(env, steps=100, seed=0).n_steps
+        100
+        >>> pushed = psr_gym.collect(env, 12, lambda observation, info: 1, seed=0, episode_steps=5)
+        >>> pushed.lengths.tolist(), pushed[0].actions.tolist()
+        ([5, 5, 2], [1, 1, 1, 1, 1])
     """
     return collect_from(player_of(env), steps, policy, seed, episode_steps)
 

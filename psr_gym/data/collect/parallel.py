@@ -24,12 +24,36 @@ def collect_in_parallel(
     n_jobs: int = -1,
     shard_steps: int = 50_000,
 ) -> Episodes:
-    """`collect` through joblib, in shards that do not depend on the number of workers.
+    """Record episodes as `collect` does, on several processes or on a cluster.
+
+    The steps are split evenly into *shards*, each with its own environment, policy and seed. So
+    the result does not depend on the number of workers. The work runs through joblib, and
+    `joblib.parallel_config` can send it to another backend, such as Dask.
 
     Args:
-        make_env: An environment's id, or a function that makes one, single or vector.
-        make_policy: Makes a shard's policy from a seed.
-        shard_steps: The most steps in a shard. An episode that a shard ends in is truncated.
+        make_env: A Gymnasium id, or a function without arguments that makes an environment or a
+            vector environment.
+        steps: The total number of steps to record.
+        make_policy: A function that takes an integer seed and returns one shard's policy, of any
+            kind that `collect` takes. None chooses uniformly among the allowed actions.
+        seed: The seed from which each shard's seeds are drawn. None is unseeded.
+        episode_steps: The most steps of an episode. None leaves the endings to the environment.
+        n_jobs: The number of workers, as in joblib: -1 uses all cores, and 1 this process alone.
+        shard_steps: The most steps in a shard. An episode that is running when its shard is full
+            is truncated. A shard has one worker, so lower this to spread a small job.
+
+    Returns:
+        The episodes of all shards in order, with exactly `steps` steps in all.
+
+    Raises:
+        ValueError: If `make_env` is neither an id nor a function, or as for `collect`.
+
+    Examples:
+        >>> episodes = psr_gym.collect_in_parallel(
+        ...     "CartPole-v1", steps=200, seed=0, n_jobs=1, shard_steps=100
+        ... )
+        >>> episodes.n_steps
+        200
     """
     tasks = _shard_tasks(make_env, steps, make_policy, seed, episode_steps, shard_steps)
     return Episodes.concatenate(_in_processes(tasks, n_jobs))
@@ -45,7 +69,38 @@ def collect_shards(
     n_jobs: int = -1,
     shard_steps: int = 250_000,
 ) -> Shards:
-    """`collect_in_parallel`, where each worker writes its shards to `folder` and returns none."""
+    """Record episodes in parallel straight to disk, for data that is too large for memory.
+
+    It works as `collect_in_parallel` does, except that each worker saves its shards as files.
+
+    Args:
+        folder: Where to write. It is created if need be, and must not hold shards already. On a
+            cluster, every worker must see it at the same path.
+        make_env: A Gymnasium id, or a function without arguments that makes an environment or a
+            vector environment.
+        steps: The total number of steps to record.
+        make_policy: A function that takes an integer seed and returns one shard's policy, of any
+            kind that `collect` takes. None chooses uniformly among the allowed actions.
+        seed: The seed from which each shard's seeds are drawn. None is unseeded.
+        episode_steps: The most steps of an episode. None leaves the endings to the environment.
+        n_jobs: The number of workers, as in joblib: -1 uses all cores, and 1 this process alone.
+        shard_steps: The most steps in a file. An episode that is running when its file is full is
+            truncated.
+
+    Returns:
+        The files as `Shards`, which `learn` takes in place of `Episodes`.
+
+    Raises:
+        ValueError: If the folder holds shards or cannot be created, or as for
+            `collect_in_parallel`.
+
+    Examples:
+        >>> shards = psr_gym.collect_shards(
+        ...     "cartpole", "CartPole-v1", steps=200, seed=0, n_jobs=1, shard_steps=100
+        ... )
+        >>> len(shards.paths), shards.n_steps
+        (2, 200)
+    """
     tasks = _shard_tasks(make_env, steps, make_policy, seed, episode_steps, shard_steps)
     folder = unused_folder(folder)
     _in_processes(

@@ -44,8 +44,22 @@ class PocManEnv(CompiledEnv):
     Termination on death or on the last food. Truncation after 1,000 steps.
 
     ## Arguments
-    - `maze`: "micro" (7 x 7, 1 ghost), "mini" (10 x 10, 3 ghosts) or "full" (17 x 19, 4 ghosts).
-    - `observation`: "bits" or "integer".
+    `gymnasium.make("psr_gym/PocMan-v0", ...)` passes its keywords to the constructor.
+
+    Args:
+        maze: `"micro"` (7 x 7 cells, 1 ghost), `"mini"` (10 x 10, 3 ghosts) or `"full"` (17 x 19,
+            4 ghosts).
+        observation: `"bits"` for `MultiBinary(10)`, or `"integer"` for `Discrete(1024)`.
+        render_mode: `"ansi"` for text or `"rgb_array"` for pictures. None renders nothing.
+
+    Raises:
+        ValueError: If an argument is not one of the values given here.
+
+    Examples:
+        >>> env = gym.make("psr_gym/PocMan-v0", maze="micro")
+        >>> bits, info = env.reset(seed=0)
+        >>> bits[4:8].tolist() == info["action_mask"].tolist()  # The open directions
+        True
     """
 
     def __init__(
@@ -62,12 +76,30 @@ class PocManEnv(CompiledEnv):
             self.observation_space = gym.spaces.Discrete(2**rules.N_BITS)
 
     def snapshot(self) -> np.ndarray:
-        """The whole game state. It holds no random state, so each replay has its own future."""
+        """Copy the whole hidden state of the game, for planning by simulation.
+
+        Returns:
+            An array for `restore`. It holds no random state, so each replay has its own future.
+
+        Raises:
+            gymnasium.error.ResetNeeded: If `reset` has not been called.
+        """
         self._require_reset()
         return self._state.copy()
 
     def restore(self, snapshot: np.ndarray) -> tuple[Any, dict[str, Any]]:
-        """Go back to a snapshot, and return its observation and info. Step limits run on."""
+        """Put the game back into an earlier state. A `TimeLimit` wrapper's count is not rewound.
+
+        Args:
+            snapshot: An array from `snapshot` on the same maze.
+
+        Returns:
+            The observation and the info of that state.
+
+        Raises:
+            gymnasium.error.ResetNeeded: If `reset` has not been called.
+            ValueError: If the array is not a valid state of this maze.
+        """
         self._require_reset()
         if not self._is_state(np.asarray(snapshot)):
             raise ValueError("snapshot must come from snapshot() on the same maze")
@@ -111,7 +143,24 @@ batched_pocman = partial(BatchedEnv, PocManEnv)
 
 
 class RolloutPolicy:
-    """The rollout rule of POMCP, as a baseline. It reads the hidden power counter from `env`."""
+    """The heuristic rollout policy of the POMCP planner, as a baseline for PocMan.
+
+    It reads from the environment whether a pill is in effect, which no observation tells an agent.
+    Pass it to `collect` or `evaluate` together with that same environment.
+
+    Args:
+        env: The PocMan environment that it will act in, with or without wrappers.
+        seed: Seeds the policy's draws. None is unseeded.
+
+    Raises:
+        ValueError: If `env` is not PocMan.
+
+    Examples:
+        >>> from psr_gym.envs.pocman import RolloutPolicy
+        >>> env = gym.make("psr_gym/PocMan-v0", maze="micro")
+        >>> psr_gym.collect(env, 100, RolloutPolicy(env, seed=0), seed=0).n_steps
+        100
+    """
 
     def __init__(self, env: gym.Env, seed: int | None = None) -> None:
         if not isinstance(env.unwrapped, PocManEnv):

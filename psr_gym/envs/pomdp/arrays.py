@@ -12,17 +12,41 @@ MAX_TABLE_ENTRIES = 2**27  # 1 GiB of float64
 
 @dataclass(frozen=True, eq=False, repr=False)
 class POMDP:
-    """Action `a` takes state `s` to `s2`, which then shows observation `o`.
+    """A partially observable Markov decision process (POMDP), given exactly as arrays.
 
-    Arrays become read-only float64 views of what is given. Names default to the indices.
+    Action `a` takes the hidden state `s` to `s2`, which then shows observation `o`. `TabularEnv`
+    simulates it, and `PSR.from_pomdp` gives its exact belief. The probabilities and rewards become
+    read-only float64 views of the arrays that are given.
 
-    Attributes:
-        transitions: `[a, s, s2]`, the probability of `s2`.
-        emissions: `[a, s2, o]`, the probability of `o`.
-        rewards: `[a, s, s2, o]`. Anything that broadcasts to that shape is kept as a view.
-        start: `[s]`, the probability of starting in `s`.
-        reset_emissions: `[s, o]`, the probability that `reset` shows `o`.
-        action_masks: `[s, a]`, int8, 1 where `a` is valid. None if every action always is.
+    Args:
+        transitions: The probability of the next state, indexed `[a, s, s2]`.
+        emissions: The probability of the observation, indexed `[a, s2, o]`.
+        rewards: The reward, indexed `[a, s, s2, o]`, or any array that broadcasts to that shape.
+        start: The probability of starting in each state, indexed `[s]`.
+        reset_emissions: The probability of the observation that `reset` shows, indexed `[s, o]`.
+        action_masks: 1 where an action is allowed, indexed `[s, a]`. None allows every action.
+        discount: The problem's discount factor, from 0 to 1. The simulator does not use it.
+        state_names: A name for each state. By default, the states' indices are their names.
+        action_names: A name for each action, with the same default.
+        observation_names: A name for each observation, with the same default.
+
+    Raises:
+        ValueError: If the shapes do not fit together, a distribution does not sum to 1, a reward
+            is not finite, or a state allows no action.
+
+    Examples:
+        Action 0 stays and action 1 swaps two states, which a noisy sensor tells apart.
+
+        >>> from psr_gym.envs.pomdp import POMDP
+        >>> stay, sensor = np.eye(2), np.array([[0.8, 0.2], [0.2, 0.8]])
+        >>> POMDP(
+        ...     transitions=np.array([stay, stay[::-1]]),
+        ...     emissions=np.array([sensor, sensor]),
+        ...     rewards=np.array([[0.0], [1.0]]),  # By the state reached
+        ...     start=np.array([0.5, 0.5]),
+        ...     reset_emissions=sensor,
+        ... )
+        POMDP(2 states, 2 actions, 2 observations)
     """
 
     transitions: np.ndarray
@@ -59,14 +83,17 @@ class POMDP:
 
     @property
     def n_actions(self) -> int:
+        """The number of actions."""
         return self.emissions.shape[0]
 
     @property
     def n_states(self) -> int:
+        """The number of hidden states."""
         return self.emissions.shape[1]
 
     @property
     def n_observations(self) -> int:
+        """The number of observations."""
         return self.emissions.shape[2]
 
     def __repr__(self) -> str:
@@ -88,10 +115,30 @@ def random_pomdp(
     seed: int | None = None,
     branching: int = 3,
 ) -> POMDP:
-    """A POMDP with at most `branching` outcomes of each transition and of each emission.
+    """Draw a random POMDP with sparse transitions and emissions, for tests and benchmarks.
 
-    The start is uniform, `reset` shows observation 0, and each state and action has a standard
-    normal reward.
+    The start is uniform, and `reset` always shows observation 0. Each pair of a state and an
+    action pays a fixed reward, which is drawn from a standard normal distribution.
+
+    Args:
+        n_states: The number of hidden states.
+        n_actions: The number of actions.
+        n_observations: The number of observations.
+        seed: Seeds the draw. None is unseeded.
+        branching: The most next states, and the most observations, that are possible for each
+            action and state.
+
+    Returns:
+        The POMDP.
+
+    Raises:
+        ValueError: If a count is not a positive integer, or a table would have more than `2**27`
+            entries.
+
+    Examples:
+        >>> from psr_gym.envs.pomdp import random_pomdp
+        >>> random_pomdp(n_states=12, n_actions=3, n_observations=5, seed=0)
+        POMDP(12 states, 3 actions, 5 observations)
     """
     whole_number("n_states", n_states)
     whole_number("n_actions", n_actions)

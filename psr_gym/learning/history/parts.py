@@ -17,7 +17,7 @@ MAX_PARTS = 3  # Each costs a fit, and a filter at every step.
 MAX_PART_SYMBOLS = 128  # With more, `LikelihoodLearner` gives each symbol states of its own.
 _MAX_TRANSITIONS = 1 << 20  # Actions times states squared, which bounds the work of a step.
 _WARM_EFFORT = 0.4  # The search adds up over fits.
-_LESSER_STATES = 16  # For all parts but the most predictable. More would be spent on chance.
+_LESSER_STATES = 16  # For every part but the first. More states would only fit noise.
 _MAX_STEPS = 50_000  # Bounds the time of sorting pasts.
 _MAX_COLUMNS = 32  # Bounds the time of comparing each pair.
 _MAX_VALUES = 256  # A column with more is more like a measurement than a label.
@@ -31,14 +31,33 @@ _CHANCE_MARGIN = 3  # Standard errors, or multiples of what chance gives, that e
 
 @dataclass(eq=False, repr=False)
 class PartsLearner(BaseEstimator):
-    """Learns a PSR of each part that `find_parts` gives, with `LikelihoodLearner`.
+    """Learns a small model of each predictable part of the observation.
+
+    A model of a whole observation spends its states on every combination of its components, noise
+    included. A model of one part, such as the wall sensors in a maze, can track that part well
+    with few states. This learner calls `find_parts`, and fits a `LikelihoodLearner` to each part.
+    Join the models with `SideBySide` to use them as one memory.
 
     Args:
-        warm_start: Continue from the previous `fit`, for each part that is found again.
-        rewards: Whether a part may include the reward.
+        warm_start: Whether to continue from the previous `fit`, for each part that is found again.
+        random_state: An integer or a NumPy generator that seeds the learners. None is unseeded.
+        rewards: Whether a part may include the reward. Use False if rewards will not be available
+            in deployment.
 
     Attributes:
-        models_: A PSR per part. There are none if no part is smaller than the whole.
+        models_: A `PSR` for each part, the most predictable first. The list is empty if
+            `find_parts` finds none.
+        learners_: The `LikelihoodLearner` of each part, keyed by the part's `Signals`.
+
+    Examples:
+        The first component follows a cycle, and the second is noise.
+
+        >>> cycle = np.tile([0, 0, 1], (20, 10))
+        >>> noise = np.random.default_rng(0).integers(4, size=cycle.shape)
+        >>> episodes = psr_gym.Episodes.from_arrays(np.stack([cycle, noise], axis=2))
+        >>> learner = psr_gym.PartsLearner(random_state=0).fit(episodes)
+        >>> [signals.components for signals in learner.learners_], len(learner.models_)
+        ([(0,)], 1)
     """
 
     warm_start: bool = False
@@ -46,6 +65,18 @@ class PartsLearner(BaseEstimator):
     rewards: bool = True
 
     def fit(self, episodes: Episodes, y: Any = None) -> Self:
+        """Find the parts, fit a model to each, and store the models as `models_`.
+
+        Args:
+            episodes: The training data.
+            y: Ignored. It is there for scikit-learn's conventions.
+
+        Returns:
+            This learner.
+
+        Raises:
+            ValueError: If `episodes` is empty or is not `Episodes`.
+        """
         earlier = getattr(self, "learners_", {}) if self.warm_start else {}
         parts, self.learners_ = find_parts(episodes), dict[Signals, LikelihoodLearner]()
         most = math.isqrt(_MAX_TRANSITIONS // episodes.action_layout.n)
@@ -64,14 +95,35 @@ class PartsLearner(BaseEstimator):
 
 
 def find_parts(episodes: Episodes) -> list[Signals]:
-    """The parts of the observation that are worth a model each, the most predictable first.
+    """Find groups of the observation's components that are each worth a model of their own.
 
-    The discrete components and the reward are the columns. One is *noise* if its own past and
-    the actions say nothing about it, and is left out. The others fall into groups that are
-    independent of each other. Where some of a group's columns follow almost surely from their
-    joint past and the actions, as walls do in a maze, they are the part: a model of them spends
-    no states on chance. Otherwise the whole group is. A part is left out if it is all of the
-    observation, unless it is sure where the reward is not, or if it takes too many values.
+    It looks at the discrete components and the reward, in about the first 50,000 steps. Any of
+    these that its own past and the actions do not help to predict is noise, and is left out. The
+    others are split into groups that are independent of each other. If some members of a group
+    follow almost surely from their joint past and the actions, as walls do in a maze, those form
+    the part, so that its model spends no states on chance. Otherwise the whole group does.
+
+    A part is dropped if it takes more than 128 distinct values. It is also dropped if it is the
+    whole observation, unless that is almost surely predictable and the reward is not.
+
+    Args:
+        episodes: The data to examine.
+
+    Returns:
+        At most three parts, the most predictable first. Each is a `Signals` that names the part's
+        `components`, and that a learner takes as its `signals`. The list may be empty.
+
+    Raises:
+        ValueError: If `episodes` is empty or is not `Episodes`.
+
+    Examples:
+        The first component follows a cycle, and the second is noise.
+
+        >>> cycle = np.tile([0, 0, 1], (20, 10))
+        >>> noise = np.random.default_rng(0).integers(4, size=cycle.shape)
+        >>> episodes = psr_gym.Episodes.from_arrays(np.stack([cycle, noise], axis=2))
+        >>> [part.components for part in psr_gym.find_parts(episodes)]
+        [(0,)]
     """
     require_episodes(episodes)
     table, reward = _Table(episodes), episodes.observation_layout.width

@@ -21,34 +21,53 @@ from psr_gym.trackers.history.statistics import ACTION, CONSIDERED, ONE, Kind, S
 from psr_gym.trackers.history.tracker import History, latest
 from psr_gym.workers import one_blas_thread
 
-_TOLD = 0.2  # Of a change's variance: what may be left open by the change before it.
+_TOLD = 0.2  # The share of a change's variance that the previous change may leave unexplained.
 _NARROW = 64  # Features of the latest step, up to which all are shown though none is asked for.
 
 
 @dataclass(eq=False, repr=False)
 class HistoryLearner(BaseEstimator):
-    """Keeps the running statistics that improve held-out predictions of rewards, values and
-    observations, beyond what the latest step predicts.
+    """Chooses what to remember, as running statistics of the history that a person can read.
 
-    Each generation draws candidates from a grammar, along with variants of those kept so far, and
-    selects among them greedily. A last pass drops those that later ones made redundant.
+    The statistics are such things as an observation of three steps ago, the first observation, a
+    count, a moving average, or the last reward of each action. One is kept if it improves
+    held-out predictions of rewards, values and observations beyond what the latest step gives.
+    This suits a memory that would take a `PSR` too many states, such as a count of cards seen.
+
+    Each generation of the search draws candidate statistics from a grammar, along with variants
+    of those kept so far, and selects among them greedily. A last pass drops those that later ones
+    made redundant.
 
     Args:
-        most: The most statistics to keep, beside the latest step.
-        candidates: How many each generation draws.
-        generations: The most. The search ends sooner if one adds nothing.
-        sampled_steps: The most steps to select on, which bounds the time.
-        per_action: Whether a statistic may describe the action that is being considered.
-        rewards: Whether a statistic may read the rewards.
-        rewards_only: Select for the next reward alone. A wide observation is then shown only
-            as far as it helps.
-        endless: Keep only statistics that forget, since the memory must serve for longer than any
-            of the episodes.
-        warm_start: Try the statistics of the previous `fit` first.
+        most: The most statistics of the past to select. The latest step is shown besides.
+        candidates: How many new candidate statistics each generation draws.
+        generations: The most generations. The search stops sooner if one adds nothing.
+        sampled_steps: The most steps of the data to select on, which bounds the time.
+        per_action: Whether a statistic may have a value for each action, such as how often that
+            action was tried.
+        rewards: Whether a statistic may read past rewards. Use False if rewards will not be
+            available in deployment.
+        rewards_only: Whether to select only for predicting the next reward. An observation of more
+            than 64 features is then shown only as far as it helps.
+        endless: Whether to keep only statistics that forget the distant past. Use True if the
+            memory must run for longer than any training episode did.
+        warm_start: Whether to begin with the statistics that the previous `fit` selected.
+        random_state: An integer or a NumPy generator that seeds the search. None is unseeded.
 
     Attributes:
-        tracker_: The `History`.
-        selected_: Its statistics of the past.
+        tracker_: The `History` that shows the latest step and the selected statistics.
+        selected_: The selected statistics. It is empty if nothing was worth remembering.
+
+    Examples:
+        Each reward here is the observation of two steps earlier, so it pays to remember.
+
+        >>> seen = np.random.default_rng(0).integers(2, size=(50, 21))
+        >>> rewards = np.pad(seen[:, :-2], [(0, 0), (1, 0)])
+        >>> episodes = psr_gym.Episodes.from_arrays(seen, rewards=rewards)
+        >>> learner = psr_gym.HistoryLearner(candidates=200, generations=1, random_state=0)
+        >>> tracker = learner.fit(episodes).tracker_
+        >>> any("1 step ago" in name for name in tracker.feature_names)
+        True
     """
 
     most: int = 32
@@ -69,8 +88,23 @@ class HistoryLearner(BaseEstimator):
         beside: Sequence[Tracker] = (),
         always: Sequence[Statistic] = (),
     ) -> Self:
-        """Select on some episodes. What the trackers `beside` it know needs no remembering,
-        and neither does what the statistics tell that are `always` shown."""
+        """Select statistics on some episodes, and store the result as `tracker_`.
+
+        Args:
+            episodes: The training data.
+            y: Ignored. It is there for scikit-learn's conventions.
+            beside: Other trackers that the agent will also see, such as a `PSR`. What they already
+                know is not selected again. They do not become a part of `tracker_`.
+            always: Statistics to show whether or not they help, such as another learner's
+                `selected_`.
+
+        Returns:
+            This learner.
+
+        Raises:
+            ValueError: If there are no episodes, or if `most`, `candidates`, `generations` or
+                `sampled_steps` is not a positive integer.
+        """
         require_episodes(episodes)
         for name in "most", "candidates", "generations", "sampled_steps":
             checks.whole_number(name, getattr(self, name))

@@ -47,13 +47,40 @@ class Shown(NamedTuple):
 
 
 class History(Tracker):
-    """Running statistics of the history, as `HistoryLearner` selects them.
+    """A memory made of running statistics of the episode, such as lags, counts and averages.
 
-    The features that all actions share come first. Then, action by action, come `n_own` that
-    describe that action: how often it was tried, say, or what its neighbours showed.
+    Get one as the `tracker_` of a `HistoryLearner`, which selects the statistics from data.
+    `describe()` and `feature_names` say in words what it remembers.
+
+    The features that all actions share come first. Then, action by action, come `n_own` features
+    that describe that action, such as how often it was tried.
 
     Args:
-        fences: (2, components), beyond which a continuous reading is clipped as an outlier.
+        observation_layout: The `observation_layout` of the episodes that it will read.
+        action_layout: Their `action_layout`.
+        shown: The statistics, each with the way in which it becomes features.
+        fences: The lowest and the highest value of each component, of shape `(2, components)`.
+            Continuous readings beyond them are clipped as outliers. None clips only at ±1e15.
+
+    Attributes:
+        n_shared: The number of features that all actions share.
+        n_own: The number of further features for each action.
+
+    Raises:
+        LimitError: If there would be more than a million features.
+
+    Examples:
+        This history is built without a learner, and shows the sum of the episode's rewards.
+
+        >>> from psr_gym.trackers.history.statistics import REWARD, Kind, Statistic
+        >>> from psr_gym.trackers.history.tracker import Shown
+        >>> episodes = psr_gym.Episodes.from_arrays([[0, 1, 0, 1]], rewards=[[1, 2, 3]])
+        >>> shown = [Shown(Statistic(Kind.SUM, REWARD))]
+        >>> history = psr_gym.History(episodes.observation_layout, episodes.action_layout, shown)
+        >>> history.feature_names
+        ['the sum of reward']
+        >>> history.transform(episodes).ravel().tolist()
+        [0.0, 1.0, 3.0, 6.0]
     """
 
     def __init__(
@@ -87,6 +114,7 @@ class History(Tracker):
 
     @property
     def statistics(self) -> list[Statistic]:
+        """The statistics, in the order of their features."""
         return [each.statistic for each in self.shown]
 
     @cached_property
