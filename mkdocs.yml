@@ -22,6 +22,7 @@ markdown_extensions:
   - pymdownx.superfences
   - toc: {permalink: true}
 
+extra_css: [assets/style.css]
 extra:
   polyfills: [assets/iframe-worker.js]
 
@@ -36,7 +37,11 @@ plugins:
             docstring_style: google
             docstring_section_style: list
             docstring_options: {warn_missing_types: false, returns_multiple_items: false, returns_named_value: false}
-            filters: ["!^_"]
+            filters:
+              - "!^_"
+              # These serve the other layers, and not users.
+              - "!^(acting_part|actor|all_steps|as_steps|fit_encoded|from_record|to_record)$"
+              - "!^(regressors|transform_taken)$"
             inherited_members: true
             members_order: source
             merge_init_into_class: true
