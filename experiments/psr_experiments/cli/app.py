@@ -11,7 +11,7 @@ import typer
 from psr_experiments import studies
 from psr_experiments.cli import outputs
 from psr_experiments.cli.control import commands as control_commands
-from psr_experiments.cli.logs import commands as log_commands
+from psr_experiments.cli.logs.commands import fit, inspect, predict, score
 from psr_experiments.cli.options import Force, Scheduler, Seed, workers
 from psr_gym import checks
 
@@ -24,10 +24,10 @@ app = typer.Typer(
 
 app.command()(control_commands.run)
 app.command()(control_commands.evaluate)
-app.command()(log_commands.fit)
-app.command()(log_commands.predict)
-app.command()(log_commands.score)
-app.command()(log_commands.inspect)
+app.command()(fit.fit)
+app.command()(predict.predict)
+app.command()(score.score)
+app.command()(inspect.inspect)
 
 
 @app.command()

@@ -11,6 +11,19 @@ def console(stderr: bool = False) -> Console:
     return Console(stderr=stderr, markup=False, emoji=False, highlight=False)
 
 
+def printable(text: str) -> str:
+    """Text in which control characters are spelled out, so that a terminal only shows them."""
+    return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in text)
+
+
+def say(*lines: str, stderr: bool = False) -> None:
+    """Print each line whole, whatever it holds and whatever the terminal can encode."""
+    screen = console(stderr)
+    for line in lines:
+        encoded = printable(line).encode(screen.encoding, "backslashreplace")
+        screen.print(encoded.decode(screen.encoding), soft_wrap=True)
+
+
 @contextmanager
 def progress_bar(label: str, total: float | None = None) -> Iterator[Callable[..., None]]:
     """A bar on standard error, and `advance_to(done, total=None, label=None)` to move it."""

@@ -40,13 +40,15 @@ class Log(NamedTuple):
         rows: The row of each step.
         identifiers: The role, the name and the cells of what identifies a row.
         undecided: For each episode, whether its last row has no action yet. That step then has
-            the first action in its place, and no outcome.
+            the first action in its place, and no outcome, so it does not end its episode.
+        ended: For each episode, whether the log says that it ended with its last row.
     """
 
     episodes: Episodes
     rows: np.ndarray
     identifiers: list[tuple[str, str, Cells]]
     undecided: np.ndarray
+    ended: np.ndarray
 
     def decided(self) -> Episodes:
         """The episodes without the steps that have no action, and without those left empty."""
@@ -55,18 +57,37 @@ class Log(NamedTuple):
         lengths = self.episodes.lengths - self.undecided
         if not lengths.any():
             raise ValueError("no row has an action; Policy.act advises on a case's first row")
+        record = self.episodes.origin["log"]
+        notes = list(record["notes"])
+        if n_new := np.count_nonzero(lengths == 0):
+            notes.append(f"{n_new:,} of the episodes have no action yet, and so are left out.")
+        # If every episode stops so, its last row only shows how it ended.
+        n_open = np.count_nonzero(self.undecided & self.ended & (lengths > 0))
+        if n_open and record["complete"] and not self.undecided.all():
+            notes.append(
+                f"{n_open:,} of the episodes have no action in their last row, and count as "
+                "ended there, since the log is complete. Flag running ones as truncated."
+            )
+        origin = self.episodes.origin | {"log": record | {"notes": notes}}
         episodes = self.episodes.beginnings(lengths)
-        return replace(episodes, terminated=self.episodes.terminated[lengths > 0])
+        return replace(episodes, terminated=self.ended[lengths > 0], origin=origin)
 
 
 class Arranger:
-    """Turns the columns of a table into episodes, in the layouts `seen` and `acted` if given."""
+    """Turns the columns of a table into episodes, in the layouts `seen` and `acted` if given.
+
+    Attributes:
+        notes: After `read`, sentences on cells that may not mean what they were taken for.
+        elapsed_unit: After `read`, "seconds" for times, or "the column's unit" for numbers.
+    """
 
     def __init__(
         self, table: Table, found: dict[str, Found], mapping: dict, seen: Any, acted: Any
     ) -> None:
         self.table, self.found, self.mapping = table, found, mapping
         self.seen, self.acted = seen, acted
+        self.notes: list[str] = []
+        self.elapsed_unit: str | None = None
         self.before, self.after = found["observation"], found["next_observation"]
         self.after = self.after if self.before or self.after else found["reward"]
         # A component of the observation has a column on one side of the action, or on both.
@@ -113,16 +134,22 @@ class Arranger:
     def columns(self, role: str, **options: Any) -> list[Column]:
         return [self.column(found, **options) for found in self.found[role]]
 
+    def note_strays(self, found: tuple[str, int], column: Column, effect: str) -> None:
+        """Say where text stands among numbers, unless the user called the column labels."""
+        if found[1] not in {at for _, at in self.found["labels"]} and (strays := column.strays):
+            texts = ", ".join(map(repr, strays[:3]))
+            self.notes.append(f"Column {found[0]!r} has {texts:.200} among numbers, {effect}.")
+
     def read(self, complete: bool) -> Log:
         checks.allocation("the observations", 2 * self.n_rows, len(self.names))
         terminal, truncated = (
             sum(
-                (it.spread(it.flags()) for it in self.columns(role, blanks=True)),
+                (it.spread(it.flags()) for it in self.columns(role, blanks=True, keeps_na=False)),
                 np.zeros(self.n_rows, bool),
             )
             for role in ("terminated", "truncated")
         )
-        rows, last = _arrange(self.columns("episode"), self.columns("order"), self.n_rows)
+        rows, last = _arrange(self.ids(), self.columns("order"), self.n_rows)
         if (ending := terminal | truncated).any():
             last |= ending.take(rows)
         ends = np.flatnonzero(last) + 1
@@ -144,22 +171,46 @@ class Arranger:
             place = self.table.place(rows[ends - 1][undecided & has_outcome][0])
             raise ValueError(f"{place} has an outcome, but its action is empty")
         unpaid[ends[undecided] - 1] = True
-        terminated = terminal[rows[ends - 1]] | (complete & ~truncated[rows[ends - 1]])
+        ended = terminal[rows[ends - 1]] | (complete & ~truncated[rows[ends - 1]])
         missing = ~recorded.all(axis=1)
         episodes = Episodes(
-            *(seen, acted, values, actions, rewards, np.diff(ends, prepend=0), terminated),
+            *(seen, acted, values, actions, rewards, np.diff(ends, prepend=0)),
+            terminated=ended & ~undecided,
             missing=missing if missing.any() else None,
             missing_rewards=unpaid if unpaid.any() else None,
             partial=recorded if recorded[missing].any() else None,
         )
         keys = [(role, n, self.cells[at]) for role in _IDENTIFYING for n, at in self.found[role]]
-        return Log(episodes, rows, keys, undecided)
+        return Log(episodes, rows, keys, undecided, ended)
+
+    def ids(self) -> list[Column]:
+        columns = self.columns("episode")
+        for found, column in zip(self.found["episode"], columns, strict=True):
+            self.note_strays(found, column, "which is taken for an episode's name")
+        return columns
+
+    def action_column(self, found: tuple[str, int], last_rows: np.ndarray) -> Column:
+        """`NA` in last rows alone is no action yet, among numbers or where the model has none."""
+        cells = self.cells[found[1]]
+        if self.acted is None:
+            may_be_label = not cells.are_numbers
+        else:
+            known = [label for labels in self.acted.labels for label in labels or ()]
+            known += self.mapping.get(found[1], ())
+            may_be_label = cells.holds(*set(known).intersection(NOT_AVAILABLE))
+        if not may_be_label and cells.holds(*NOT_AVAILABLE):
+            is_na = np.isin([text.strip() for text in cells.entries], NOT_AVAILABLE)[cells.at]
+            may_be_label = is_na.sum() > is_na[last_rows].sum()
+        column = self.column(found, blanks=True, keeps_na=may_be_label)
+        if self.acted is None:
+            self.note_strays(found, column, "which is taken for an action")
+        return column
 
     def actions(self, last_rows: np.ndarray) -> tuple[np.ndarray, ActionLayout, np.ndarray]:
         """The number of each row's action, their layout, and which of the last rows have none."""
         if self.acted is not None and self.acted.n_amounts:
             raise ValueError("a log's actions are discrete; use Episodes.from_arrays for others")
-        columns = self.columns("action", blanks=True)
+        columns = [self.action_column(found, last_rows) for found in self.found["action"]]
         names, decided = _names(self.found["action"], self.acted), np.ones(self.n_rows, bool)
         if not columns:
             if self.acted is not None and self.acted.n > 1:
@@ -219,6 +270,9 @@ class Arranger:
             codes, own = (column.numbers(advice), None) if continuous else column.labels()
             read.append(column.spread(codes))
             labels.append(own or None)
+        if self.seen is None:
+            for component, column in zip(self.components, columns, strict=False):
+                self.note_strays(component[0], column, "so all its values are labels")
         layout = labelled_layout(Layout, self.names, labels)
         values = np.tile(layout.starts.astype(layout.dtype), (n_positions, 1))
         recorded = np.ones(values.shape, bool)
@@ -247,14 +301,22 @@ class Arranger:
 
     def elapsed(self, found: tuple[str, int], rows: np.ndarray, ends: np.ndarray) -> Column:
         """The time since the episode's last row, in seconds or in the column's own units."""
-        column = self.column(found)
-        spans = np.diff(column.times()[rows])
-        spans = spans / np.timedelta64(1, "s") if spans.dtype.kind == "m" else spans.astype(float)
-        spans[ends[:-1] - 1] = np.nan
-        by_row = np.empty(self.n_rows)
-        by_row[rows] = np.r_[np.nan, spans]
-        if (by_row < 0).any():
-            column.refuse(by_row < 0, "lies before the row above it; sort the log with order")
+        column = self.column(found, blanks=True, keeps_na=False)
+        known = np.ones(self.n_rows, bool) if column.known is None else column.known
+        is_linked = known[rows[1:]] & known[rows[:-1]]
+        is_linked[ends[:-1] - 1] = False
+
+        def spans_of(times: np.ndarray) -> np.ndarray:
+            spans = np.diff(column.spread(times)[rows])[is_linked]
+            return spans / np.timedelta64(1, "s") if spans.dtype.kind == "m" else spans
+
+        by_row = np.full(self.n_rows, np.nan)
+        if known.any():
+            times = column.times(spans_of)
+            by_row[rows[1:][is_linked]] = spans_of(times)
+            self.elapsed_unit = "seconds" if times.dtype.kind in "mM" else "the column's unit"
+        if (is_early := by_row[known] < 0).any():
+            column.refuse(is_early, "lies before the row above it; sort the log with order")
         return Column(Cells(by_row), self.table.place, None, EMPTY)
 
     def chain(

@@ -3,7 +3,7 @@
 import re
 import warnings
 from collections.abc import Callable, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
@@ -20,6 +20,7 @@ _FLAGS = {"true": True, "yes": True, "false": False, "no": False, 1: True, 0: Fa
 _THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
 _ARRAY = re.compile(r"(array\()?\[[-+\de\s,]*\.[-+\de\s,.]*\]\)?")  # of fractions
 _HALF_DAY = re.compile(r"(?<![\d:.])(\d\d?)((?::[\d.]+)*)\s*([ap])\.?m\b\.?", re.IGNORECASE)
+_sorting = partial(np.argsort, kind="stable")
 
 
 class Cells(NamedTuple):
@@ -56,11 +57,14 @@ class Cells(NamedTuple):
 
     @property
     def are_numbers(self) -> bool:
-        """Whether some are numbers, and all the others stand for a missing one."""
+        """Whether some are numbers, and all the others stand for a missing one. `007` is none."""
         if self.entries.dtype != object:
             return True
         texts = {text.strip() for text in self.entries}.difference(EMPTY, NOT_AVAILABLE)
-        return bool(texts) and all(NUMBER.fullmatch(_comparable(text)) for text in texts)
+        if not texts or not all(NUMBER.fullmatch(_comparable(text)) for text in texts):
+            return False
+        is_code = all(map(str.isdecimal, texts)) and any(re.match(r"0\d", text) for text in texts)
+        return not is_code
 
     def holds(self, *texts: str) -> bool:
         return self.entries.dtype == object and any(text.strip() in texts for text in self.entries)
@@ -143,6 +147,14 @@ class Column:
         is_code = not self.has_fractions and any(re.match(r"0\d", text) for text in self._entries)
         return not is_code and 2 * np.isnan(self._values).sum() < len(self._values)
 
+    @property
+    def strays(self) -> list[str]:
+        """The texts in a column that is mostly numbers."""
+        # The first few entries spare a long column of names from being parsed.
+        if not self._is_text or np.isnan(_numbers(self._entries[:20])).all() or not self.is_numeric:
+            return []
+        return self._entries[np.isnan(self._values)].tolist()
+
     def numbers(self, advice: str = "") -> np.ndarray:
         if not (finite := np.isfinite(self._values)).all():
             self.refuse(~finite[self._at], f"is not a finite number{advice}")
@@ -196,8 +208,13 @@ class Column:
             distinct = _numbers(distinct)
         return np.argsort(distinct.argsort(kind="stable")).astype(codes.dtype)[codes]
 
-    def times(self) -> np.ndarray:
-        """Values that sort as the cells do: numbers, dates, or times of day."""
+    def times(self, use: Callable[[np.ndarray], np.ndarray] = _sorting) -> np.ndarray:
+        """The cells as numbers, dates, or times of day.
+
+        Args:
+            use: What is made of the times. Dates that may have the day or the month first are
+                refused if that changes its result.
+        """
         if not self._is_text:
             return self._entries
         if NUMBER.fullmatch(self._entries[0]):
@@ -209,7 +226,7 @@ class Column:
         if not complete:
             wrong = min(map(np.isnat, readings), key=np.sum)
             self.refuse(wrong, "is not a number, a date as 2024-12-31 or a time as 23:59:00")
-        if len(complete) > 1 and np.ptp(np.argsort(complete, kind="stable"), axis=0).any():
+        if len(complete) > 1 and not np.array_equal(*map(use, complete), equal_nan=True):
             self.refuse(complete[0] != complete[1], "may be day or month first; write 2024-12-31")
         return complete[0]
 
@@ -240,5 +257,5 @@ def _time_readings(texts: np.ndarray) -> list[np.ndarray]:
     if not formats:
         seconds = text.str.replace(r"^(\d+:\d\d)$", r"\1:00", regex=True)
         return [pd.to_timedelta(seconds, errors="coerce").to_numpy()]
-    dates = (pd.to_datetime(text, format=form, utc=True, errors="coerce") for form in formats)
+    dates = (pd.to_datetime(text, format=it, utc=True, errors="coerce") for it in sorted(formats))
     return [times.dt.tz_convert(None).to_numpy() for times in dates]

@@ -10,7 +10,6 @@ from typing import Any
 from unicodedata import normalize
 
 import gymnasium as gym
-import numpy as np
 import pandas as pd
 
 from psr_gym import checks
@@ -45,29 +44,57 @@ def read_log(
     like: Any = None,
     mapping: Mapping[Any, Mapping[Any, float]] | None = None,
 ) -> Episodes:
-    """Read a CSV, TSV or Parquet file, or a DataFrame, in which each row is a step.
+    """Read a log, which is a table with a row for each step, as episodes.
 
-    Columns are given by name, by number from 1, by a range such as "1-24", or as a list of
-    these. A keyword that is left out takes the column of its own name, if there is one; `[]`
-    takes none. A log without observations observes its reward.
+    A column is given by its name, by its number from 1, by a range such as "1-24", or as a list
+    of these. Each parameter from `episode` to `order` that is left out takes the column of its
+    own name, if there is one, and `[]` takes none. A blank observation, input or reward is a
+    missing value. A blank action in an episode's last row marks a case that awaits a decision.
+    Cells that may have been misread, such as labels that differ only in case, cause a warning.
 
     Args:
-        episode: Rows with equal values form an episode, wherever they stand.
+        source: A pandas DataFrame, or the path of a CSV, TSV or Parquet file. Gzip is unpacked.
+        episode: Rows with equal values here form an episode. Without it, the log is one episode.
+        action: What was done. Its values are labels. Without it, there is only one action.
         observation: What was seen before the row's action.
-        next_observation: What was seen after it.
-        reward: Several columns are summed.
-        terminated: Flags the step that ended its episode.
-        truncated: Flags the step after which an episode was cut short.
-        order: Numbers or times to sort by. Without it, rows count in the order that they stand.
-        inputs: What was known before the row's action, and is not to be predicted.
-        elapsed: Numbers or times. The time since the episode's last row becomes an input.
-        complete: Whether every episode ended with its last row.
-        labels: Observation columns whose numbers are categories.
-        continuous: Observation columns whose numbers are measurements. By default those are
-            columns with fractions, or with more whole numbers than the log has rows to learn.
-        header: Whether a text file has one. By default its first rows decide.
-        like: A model or episodes whose columns and labels to use, or an environment whose spaces.
-        mapping: By column, the value that each label stands for: `{"move": {"left": 0, ...}}`.
+        next_observation: What was seen after it. With neither observation, the reward is observed.
+        reward: What the step paid. Several columns are summed. Without it, rewards are unknown.
+        terminated: Flags a step that ended its episode, as true/false, yes/no or 1/0.
+        truncated: Flags a step after which the episode was cut short, or is still running.
+        order: Numbers or times to sort each episode's rows by. Without it, their order is kept.
+        inputs: What was known before the row's action and is not to be predicted, such as an age.
+        elapsed: Numbers or times. The time since the episode's previous row becomes an input.
+        complete: Whether every episode ended with its last row, unless that is `truncated`.
+        labels: Observation or input columns whose numbers are categories.
+        continuous: Those whose numbers are measurements. By default, fractions or many values.
+        header: Whether a text file has a header row. By default, its first rows decide.
+        like: A model or episodes whose columns and labels to reuse, or an environment to match.
+        mapping: For a column, the value of each label, as in `{"move": {"left": 0, "right": 1}}`.
+
+    Returns:
+        The episodes, for `learn`, `psr_agents.train_offline` or a model's queries. Their
+        `origin["log"]` records which columns were read, and the text of any warnings.
+
+    Raises:
+        ValueError: If the file cannot be read, a column is not there, or a cell cannot mean what
+            its column needs. The message names the line and the column where it can.
+
+    Examples:
+        >>> import pandas as pd
+        >>> log = pd.DataFrame({
+        ...     "student": ["ann", "ann", "bo"],
+        ...     "task": ["lesson", "quiz", "quiz"],
+        ...     "answer": ["wrong", "right", "wrong"],
+        ...     "reward": [0, 1, 0],
+        ... })
+        >>> log.to_csv("students.csv", index=False)
+        >>> episodes = psr_gym.read_log(
+        ...     "students.csv", episode="student", action="task", next_observation="answer"
+        ... )
+        >>> len(episodes), episodes.n_steps
+        (2, 3)
+        >>> episodes[0].actions.tolist()
+        ['lesson', 'quiz']
     """
     given = (episode, action, observation, next_observation, reward, terminated, truncated, order)
     wanted = dict(zip(ROLES + KINDS, (*given, inputs, elapsed, labels, continuous), strict=True))
@@ -109,13 +136,19 @@ def open_log(
             kept = {at: earlier.get("mapping", {}).get(name) for at, name in used.items()}
             values = {at: each for at, each in kept.items() if each}
             values |= _mapping(table, mapping, used)
-            log = Arranger(table, found, values, *layouts).read(complete)
+            arranger = Arranger(table, found, values, *layouts)
+            log = arranger.read(complete)
     except ValueError as error:
         raise ValueError(f"{name}: {error}" if name else str(error)) from error
     for layout in log.episodes.observation_layout, log.episodes.action_layout:
         notes += _near_twins(layout)
-    if n_new := np.count_nonzero(log.undecided & (log.episodes.lengths == 1)):
-        notes.append(f"{n_new:,} of the episodes have no action yet, and so no step to learn from.")
+    notes += arranger.notes
+    unit, earlier_unit = arranger.elapsed_unit, earlier.get("elapsed_unit")
+    if unit and earlier_unit and unit != earlier_unit:
+        notes.append(
+            f"The elapsed time is in {unit}, but the model's was in {earlier_unit}. "
+            "Forecasts are wrong unless those are the same."
+        )
     inputs = [name for name, _ in found["inputs"]] + [ELAPSED] * len(found["elapsed"])
     log.episodes.origin["log"] = {
         "file": name and Path(name).name,
@@ -125,6 +158,7 @@ def open_log(
         "unused": [table.name(index) for index in range(len(table.names)) if index not in used],
         "mapping": {used[index]: each for index, each in values.items()},
         "inputs": inputs,
+        "elapsed_unit": unit,
         "complete": bool(complete),
         "notes": notes,
     }

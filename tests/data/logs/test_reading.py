@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from gymnasium import spaces
-from hypothesis import given
+from hypothesis import assume, given
 from hypothesis import strategies as st
 
 from psr_gym import PSR, Episodes, PredictiveState, SpectralLearner, collect, read_log, to_pandas
@@ -92,6 +92,8 @@ def test_the_way_a_file_was_saved_does_not_matter(read, content):
     )
 )
 def test_csv_parquet_and_frames_give_the_same_steps(tmp_path_factory, rows):
+    seen = {row[1] for row in rows}
+    assume(seen - {"NA", "None"} != {"7"} or seen == {"7"})  # Among numbers, those are missing.
     frame = pd.DataFrame(rows, columns=["episode", "observation", "action", "reward", "terminated"])
     folder = tmp_path_factory.mktemp("log")
     frame.to_csv(folder / "log.csv", index=False)
@@ -468,3 +470,58 @@ def test_a_last_row_with_no_action_is_where_its_episode_stands(read):
         episodes = read("episode,observation,action\n1,a,go\n1,b,\n2,a,\n")
     assert episodes.lengths.tolist() == [1] and episodes.current_positions.tolist() == [1]
     assert episodes[0].observations.tolist() == ["a", "b"]
+
+
+@pytest.mark.parametrize("form", ["01/03/2024 {}:00", "1.3.2024 {}:00"])
+def test_dates_that_may_be_day_or_month_first_are_refused_if_the_gaps_differ(read, form):
+    text = f"at,observation\n{form.format(10)},a\n{form.format(11)},b\n"
+    assert read(text, elapsed="at").readings([1])[1] == 3600
+    text += f"{form.format(11).replace('1', '2', 1)},a\n"
+    assert read(text, order="at").n_steps == 3  # Both readings sort alike.
+    with pytest.raises(ValueError, match=r"line 2, column 'at'.* day or month first"):
+        read(text, elapsed="at")
+
+
+@pytest.mark.parametrize("blank", ["", "NA"])
+@pytest.mark.parametrize("form", ["2024-03-01 10:00:0{}", "{}"])
+def test_a_blank_time_leaves_the_gaps_on_both_sides_missing(read, blank, form):
+    times = [form.format(1), form.format(3), blank, form.format(6), form.format(9)]
+    text = "at,observation\n" + "".join(f"{time},a\n" for time in times)
+    gaps = read(text, elapsed="at").readings([1])[:5, 0]
+    np.testing.assert_array_equal(gaps, [np.nan, 2, np.nan, np.nan, 3])
+    with pytest.raises(ValueError, match=r"line 7, .* lies before"):
+        read(text + f"{form.format(8)},a\n", elapsed="at")
+
+
+def test_elapsed_time_in_another_unit_than_the_models_is_said(read):
+    first = read("at,observation\n2024-03-01,a\n2024-03-02,b\n", elapsed="at")
+    with pytest.warns(UserWarning, match="column's unit, but the model's was in seconds"):
+        read("at,observation\n45352,a\n45353,b\n", like=first)
+
+
+@pytest.mark.parametrize("stray", ["#DIV/0!", "about 3", "inf"])
+@pytest.mark.parametrize("role", ["episode", "action", "observation"])
+def test_text_among_whole_numbers_is_said(read, role, stray):
+    text = f"{role},reward\n1,0\n2,0\n{stray},0\n"
+    with pytest.warns(UserWarning, match=f"'{role}' has '{stray}' among numbers"):
+        read(text)
+    if role != "episode":
+        assert read(text, labels=role).origin["log"]["notes"] == []
+
+
+def test_na_in_the_last_row_is_a_case_that_awaits_its_action(read):
+    header = "observation,action,reward,terminated\n"
+    numbered = read(header + "a,0,1,FALSE\nb,1,0,FALSE\na,NA,NA,NA\n")
+    assert numbered[0].actions.tolist() == [0, 1] and numbered.action_layout.n == 2
+    named = read(header + "a,go,1,FALSE\nb,stay,0,FALSE\n")
+    assert read(header + "a,go,1,FALSE\nb,NA,NA,NA\n", like=named).n_steps == 1
+    doses = read(header + "a,None,1,FALSE\nb,1,0,FALSE\nb,None,0,FALSE\n")
+    assert doses.n_steps == read(header + "a,1,1,0\n" * 2 + "b,None,0,0\n", like=doses).n_steps == 3
+
+
+def test_a_waiting_case_in_a_complete_log_is_said_to_count_as_ended(read):
+    text = "episode,observation,action,truncated\n1,a,go,\n2,a,go,\n2,b,,{}\n"
+    with pytest.warns(UserWarning, match="count as ended"):
+        assert read(text.format(""), complete=True).terminated.tolist() == [True, True]
+    flagged = read(text.format("yes"), complete=True)
+    assert flagged.terminated.tolist() == [True, False] and not flagged.origin["log"]["notes"]

@@ -155,7 +155,7 @@ class Absent:
             raise ModuleNotFoundError(name)
 sys.meta_path.insert(0, Absent)
 import duckdb, pandas as pd, psr_gym
-from psr_experiments.cli.logs.predictions import write_csv
+from psr_experiments.cli.logs.row_tables import write_csv
 frame = pd.DataFrame({"action": [f"é{n}" for n in range(200)], "reward": 0.5})
 write_csv(frame, stream := io.BytesIO())
 open("log.csv", "wb").write(stream.getvalue())

@@ -8,11 +8,14 @@ import gymnasium as gym
 import numpy as np
 import pandas as pd
 import pytest
+from matplotlib.figure import Figure
 from matplotlib.image import imread
 
 import psr_gym
 from psr_experiments.cli.app import main
+from psr_experiments.cli.logs.arrows import Arrows
 from psr_experiments.cli.logs.held_out import held_out_losses
+from psr_experiments.cli.logs.state_diagram import Described, main_moves
 
 LABELS = np.array(["=1+1", "[red]$x_$\x1b[2J"])
 
@@ -263,3 +266,102 @@ def test_running_cases_get_forecasts_and_advice_and_a_log_gets_scores(command):
     assert imread("m.png").std() > 0.02
     assert "It remembers" in command("inspect a")
     assert "is already used" in command("inspect m --pomdp m", status=1)
+
+
+def tickets(n_cases=200):
+    """Each is opened, waits for a while, and is closed."""
+    rng = np.random.default_rng(0)
+    cases = (["opened", *["waiting"] * rng.geometric(0.5), "closed"] for _ in range(n_cases))
+    rows = [(number, step) for number, case in enumerate(cases) for step in case]
+    return pd.DataFrame(rows, columns=["episode", "observation"])
+
+
+def test_the_commands_say_what_they_assume_about_endings(command, capsysbinary):
+    tickets().to_csv("log.csv", index=False)
+    assert "For P(end), pass --complete" in command("fit log.csv --states 3")
+    said = command("fit log.csv --states 3 --complete")
+    assert "For P(end)" not in said and "a model with 3 hidden states" in said
+    assert "pass --running" in command("score model.psr log.csv")
+    assert "pass --running" not in command("score model.psr log.csv --complete")
+    assert main(["predict", "model.psr", "log.csv"]) == 0
+    assert b"chances hold if not" in capsysbinary.readouterr().err
+
+
+def test_a_text_that_may_stand_for_a_missing_value_is_pointed_out(command):
+    Path("log.csv").write_text("observation\nok\nNA\nok\n")
+    assert "In 'observation', 'NA' is a label" in command("fit log.csv")
+
+
+def test_a_case_with_no_step_yet_is_advised_without_a_remark(command, capsysbinary):
+    delay_log(20, 10).to_csv("log.csv", index=False)
+    command("fit log.csv --action move --next-observation result --out m")
+    Path("new.csv").write_text("episode,move,result,reward\nnew,,,\n")
+    assert main(["predict", "m", "new.csv"]) == 0
+    written, said = capsysbinary.readouterr()
+    assert len(written.splitlines()) == 2 and not said
+
+
+def test_predict_gives_the_models_own_forecasts_from_one_pass(command, monkeypatch):
+    log = delay_log(40, 10)
+    log.to_csv("log.csv", index=False)
+    command("fit log.csv --action move --next-observation result --complete --out m")
+    model, calls = psr_gym.PSR.load("m"), []
+    episodes, original = psr_gym.read_log(log, like=model), psr_gym.PSR.predict_outcomes
+    monkeypatch.setattr(
+        psr_gym.PSR, "predict_outcomes", lambda *both: calls.append(1) or original(*both)
+    )
+    table = pd.read_csv(io.StringIO(command("predict m log.csv"))).sort_values(["episode", "row"])
+    assert len(calls) == 1
+    np.testing.assert_allclose(table["P(end)"], model.predict_end(episodes), atol=1e-6)
+    np.testing.assert_allclose(table["expected reward"], model.predict_rewards(episodes))
+
+
+@pytest.mark.parametrize(
+    ("line", "named"),
+    [
+        ("fit log.csv --next-observation result --agent a", "--action"),
+        ("fit log.csv --action move --observation result --reward= --agent a", "--reward"),
+        ("inspect spectral --pomdp m.POMDP", "--states"),
+        ("inspect spectral --out picture.svg", "picture.png"),
+        ("inspect episodes", "not a model"),
+        ("predict spectral log.csv --agent spectral", "spectral holds a model"),
+        ("score both log.csv", "not a PSR"),
+    ],
+)
+def test_a_request_that_cannot_be_met_is_refused_before_the_work(command, line, named):
+    delay_log(10, 10).to_csv("log.csv", index=False)
+    episodes = psr_gym.read_log("log.csv", action="move", next_observation="result")
+    model = psr_gym.SpectralLearner().fit(episodes).model_
+    episodes.save("episodes"), model.save("spectral"), model.beside_observation().save("both")
+    before = set(Path().iterdir())
+    (message,) = command(line, status=1).splitlines()
+    assert named in message and set(Path().iterdir()) == before
+
+
+def test_every_state_says_what_it_shows_also_where_episodes_begin():
+    model = psr_gym.learn(psr_gym.read_log(tickets(), complete=True), 0, states=3)
+    texts = [Described(model, None).text(state) for state in range(3)]
+    first, waiting, last = (
+        next(text for text in texts if f"shows observation {name}" in text)
+        for name in ("opened", "waiting", "closed")
+    )
+    assert "start here" in first and "stays in this state" in waiting and "ends" in last
+
+
+def test_arrows_show_how_a_state_is_left_and_reached_however_seldom():
+    cycle = 0.98 * np.eye(3) + 0.02 * np.roll(np.eye(3), 1, axis=1)
+    assert main_moves(cycle[None], np.ones(3)).tolist() == [[0, 0, 1], [0, 1, 2], [0, 2, 0]]
+    side_road = np.array([[[0, 0.97, 0.03], [1, 0, 0], [1, 0, 0]]])
+    assert [0, 0, 2] in main_moves(side_road, np.ones(3)).tolist()
+
+
+def test_an_arrow_goes_around_a_box_in_its_way():
+    figure = Figure((8, 6))
+    axes = figure.add_subplot()
+    frame = {"ha": "center", "va": "center", "bbox": {"boxstyle": "round"}}
+    boxes = [axes.text(x, 0.5, "a\nlarge\nbox\nof text", **frame) for x in (0.1, 0.5, 0.9)]
+    figure.draw_without_rendering()
+    arrows = Arrows(axes, boxes)
+    arrows.draw(0, 2, "50%", "black", 1)
+    arrows.label()
+    assert not axes.texts[-1].get_window_extent().overlaps(boxes[1].get_window_extent())

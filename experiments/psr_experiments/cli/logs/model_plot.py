@@ -33,7 +33,8 @@ def draw_model(model: PSR, path: Path, file_title: str) -> None:
         figure = Figure((max(8, 1.5 + 3.2 * len(inputs)), 7.5), layout="constrained")
         some = f"the {len(shown)} commonest of " if len(shown) < len(names) else ""
         figure.suptitle(
-            f"A model of rank {model.rank}, on {some}{len(names)} observations", size=11
+            f"What a model of rank {model.rank} predicts, for {some}{len(names)} observations",
+            size=11,
         )
         grid = figure.add_gridspec(2, len(inputs))
         for place, action in enumerate(inputs):
@@ -44,7 +45,7 @@ def draw_model(model: PSR, path: Path, file_title: str) -> None:
             if place:
                 axes.set(ylabel="", yticks=[])
             axes.set_xlabel("last observation")
-            title = f"action {short(actions[action % len(actions)])}"
+            title = f"what follows action {short(actions[action % len(actions)])}"
             axes.set_title(title if len(actions) > 1 else "what follows each observation")
         if len(codec.alphabet.components) == model.observation_layout.width:
             _draw_run(figure.add_subplot(grid[1, :]), model, shown, names[shown])

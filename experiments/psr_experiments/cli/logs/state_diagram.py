@@ -1,17 +1,19 @@
 """A model's latent states as a diagram that can be read without the docs."""
 
 import warnings
+from itertools import combinations
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from matplotlib import colormaps, rc_context
-from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
+from matplotlib.text import Text
 
 from psr_agents.policy import Policy
-from psr_experiments.cli.logs.summary import short
+from psr_experiments.cli.logs.arrows import Arrows
+from psr_experiments.cli.logs.summary import short, size_of
 from psr_gym.model.forecasts import shares_of
 from psr_gym.model.names import action_names, column_names
 from psr_gym.model.psr import PSR
@@ -19,8 +21,16 @@ from psr_gym.model.psr import PSR
 _MOST_STATES = 10
 _MOST_ACTIONS = 4  # With more, one line and one arrow stand for the usual mixture of them.
 _LEAST_SHOWN, _MOST_ARROWS = 0.1, 3  # A probability; and of each state and action.
+_LEAST_SHARE = 0.002  # Of the steps, for a state to be drawn.
+_LEAST_MOVE, _LEAST_OF_LEAVING = 0.001, 0.25  # For an arrow: a chance; a share of the ways out.
+_GAP, _MOST_ENLARGEMENTS = 30, 8  # Pixels around a box; and tries to find them.
 _SURENESS = 6  # A power of the belief, so that the steps where the state is sure count most.
 _RUN_STEPS = 3_000  # Drawn from the model, to see what a policy does in each state.
+_KEY = (
+    "A box is a situation that the model tells apart. It says what has just been seen there "
+    '("shows"), and what to expect of the next step.\n'
+    "An arrow gives the chance that a step leads to another state. Rare moves are left out."
+)
 
 
 class Described:
@@ -36,31 +46,32 @@ class Described:
         )
         self.is_tried = tries >= (0 if model.habits is None else 1)
         self.moves = [np.einsum("as,ast->st", it, model.latent.survival) for it in self.groups]
+        if not self.is_mixed:  # What follows an action that was never tried there is a guess.
+            self.moves = [it * self.is_tried[at, :, None] for at, it in enumerate(self.moves)]
         titles = [model.observation_layout.titles[at] for at in model.codec.alphabet.components]
-        self.subject, self.names = f"{short(titles[0], 16)} ", column_names(model.columns)
-        if len(titles) > 1:
-            parts = (name.split(" | ") for name in self.names)
-            self.subject, self.names = (
-                "",
-                [
-                    " & ".join(map("=".join, zip(titles, it, strict=True)))
-                    if len(it) == len(titles)
-                    else " | ".join(it)
-                    for it in parts
-                ],
-            )
+        self.subject = "" if len(titles) > 1 else f"{short(titles[0], 16)} "
+        self.names = _titled(column_names(model.columns), titles)
+        self.seen_names = _titled(column_names(model.columns, seen_only=True), titles)
         self.shown = self._shown_on_arrival(odds)
         self.choices = None if policy is None else self._choices(policy)
 
     def _shown_on_arrival(self, odds: np.ndarray) -> np.ndarray:
-        """(states, observations). It is zero for a state that a step seldom reaches."""
-        model, latent = self.model, self.model.latent
+        """(states, observations): what a step into the state showed, or an episode that began in
+        it. It is zero for a state that is mostly reached with nothing recorded."""
+        model, latent, codec = self.model, self.model.latent, self.model.codec
         arrivals = np.einsum("as,s,ast->at", odds, self.shares, latent.survival)
         outcomes = sum(
             own.toarray().T * it[:, None] for own, it in zip(latent.emitted, arrivals, strict=True)
         )
-        shown = model.columns.distribution(np.pad(outcomes, [(0, 0), (0, 1)]))
-        return shown * (arrivals.sum(axis=0) > self.shares / 2)[:, None]
+        by_symbol = model.columns.by_symbol(np.pad(outcomes, [(0, 0), (0, 1)]))[:, :-1]
+        symbols, _, openings = codec.resets.T
+        n_steps = codec.counts.sum() or np.inf  # An exact model has no data.
+        weights = codec.reset_counts * codec.alphabet.observed[symbols] / n_steps
+        starts = model.opening_states[openings] * weights[:, None]
+        np.add.at(by_symbol.T, symbols, starts)
+        shown = by_symbol[:, codec.alphabet.observed]
+        is_seen = arrivals.sum(axis=0) + starts.sum(axis=0) > self.shares / 2
+        return shown / shown.sum(axis=1, keepdims=True).clip(1e-300) * is_seen[:, None]
 
     def _choices(self, policy: Policy) -> np.ndarray:
         """(states, actions): how often the policy would take each, in runs of the usual actions."""
@@ -81,12 +92,14 @@ class Described:
             readings = [*zip(names, model.gaussians.means[state], spreads, strict=True)][:4]
             lines += [f"shows {short(name)} {mean:.4g} ± {sd:.2g}" for name, mean, sd in readings]
         elif len(model.columns) > 1 and self.shown[state].any():
-            lines.append(_likeliest(self.names, self.shown[state], f"shows {self.subject}"))
+            lines.append(_likeliest(self.seen_names, self.shown[state], f"shows {self.subject}"))
         for group, odds in enumerate(self.groups):
             head = "next" if self.is_mixed else f"after {short(self.actions[group], 14)}"
             is_known = self.is_mixed or self.is_tried[group, state]
             if told := self._outlook(state, odds[:, state]) if is_known else "never tried":
                 lines.append(f"{head}: {told}")
+        if stays := self._stays(state):
+            lines.append(f"stays in this state: {', '.join(stays)}")
         if self.choices is not None and self.choices[state].sum() >= 1:
             own = self.choices[state] / self.choices[state].sum()
             is_whole = len(model.codec.alphabet.components) == model.observation_layout.width
@@ -95,6 +108,14 @@ class Described:
                 + _likeliest(self.actions, own)
             )
         return "\n".join(lines)
+
+    def _stays(self, state: int) -> list[str]:
+        return [
+            _percent(moves[state, state])
+            + ("" if self.is_mixed else f" after {short(self.actions[group], 14)}")
+            for group, moves in enumerate(self.moves)
+            if moves[state, state] >= _LEAST_SHOWN
+        ]
 
     def _outlook(self, state: int, odds: np.ndarray) -> str:
         model, inputs = self.model, np.arange(len(odds))
@@ -113,6 +134,23 @@ class Described:
         return "; ".join(parts)
 
 
+def _titled(names: list[str], titles: list[str]) -> list[str]:
+    """Where an observation has several components, each value with its column's name."""
+    if len(titles) == 1:
+        return names
+    return [
+        " & ".join(map("=".join, zip(titles, values, strict=True)))
+        if len(values := name.split(" | ")) == len(titles)
+        else name
+        for name in names
+    ]
+
+
+def _percent(chance: float) -> str:
+    """A slow change must not be rounded to none."""
+    return f"{chance:.{1 if chance < 0.01 or 0.99 < chance < 0.9995 else 0}%}"
+
+
 def _likeliest(names: list[str], odds: np.ndarray, lead: str = "") -> str:
     order = np.argsort(-odds, kind="stable")[:2]
     kept = [at for at in order if at == order[0] or odds[at] >= _LEAST_SHOWN]
@@ -121,26 +159,24 @@ def _likeliest(names: list[str], odds: np.ndarray, lead: str = "") -> str:
 
 def draw_states(model: PSR, policy: Policy | None, path: Path, file_title: str) -> None:
     told = Described(model, policy)
-    shown = np.argsort(-told.shares, kind="stable")[
-        : min(_MOST_STATES, np.sum(told.shares >= 0.002))
-    ]
-    shown = _in_order_of_flow(
-        shown if len(shown) else [0], np.sum(told.moves, axis=0), model.initial_state
-    )
-    angles = np.pi - 2 * np.pi * np.arange(len(shown)) / len(shown)
-    places = np.column_stack([np.cos(angles), np.sin(angles)]) * (len(shown) > 1)
+    n_shown = np.clip(np.sum(told.shares >= _LEAST_SHARE), 1, _MOST_STATES)
+    commonest = np.argsort(-told.shares, kind="stable")[:n_shown]
+    shown = _in_order_of_flow(commonest, np.sum(told.moves, axis=0), model.initial_state)
+    angles = np.pi - 2 * np.pi * np.arange(n_shown) / n_shown
+    places = np.column_stack([np.cos(angles), np.sin(angles)]) * (n_shown > 1)
 
     with rc_context({"text.parse_math": False, "font.size": 9}), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph")  # A label's letter that the font lacks
-        figure = Figure(
-            (9 + 0.8 * len(shown), 2.5 + 0.85 * len(shown) + 0.3 * len(told.groups)),
-            layout="constrained",
-        )
-        axes = figure.add_subplot(xlim=(-1.6, 1.6), ylim=(-1.35, 1.35))
+        size = 10 + 0.7 * n_shown, 2 + 0.85 * n_shown + 0.4 * len(told.groups)
+        figure = Figure(size, layout="constrained")
+        axes = figure.add_subplot(xlim=(-1.55, 1.55), ylim=(-1.3, 1.3))
         axes.set_axis_off()
-        some = f"The {len(shown)} commonest of the " if len(shown) < model.rank else "The "
-        cover = f", with {told.shares[shown].sum():.0%} of steps" * (len(shown) < model.rank)
-        figure.suptitle(f"{some}{model.rank} hidden states that the model found{cover}", size=13)
+        title = f"A model {size_of(model)}"
+        if n_shown < model.rank:
+            title += (
+                f": the {n_shown} commonest, which hold {told.shares[shown].sum():.0%} of steps"
+            )
+        figure.suptitle(title, size=13)
         frame = {"boxstyle": "round,pad=0.6", "facecolor": "#f3f6fa", "edgecolor": "#44546a"}
         boxes = [
             axes.text(
@@ -148,23 +184,47 @@ def draw_states(model: PSR, policy: Policy | None, path: Path, file_title: str) 
             )
             for state, (x, y) in zip(shown, places, strict=True)
         ]
-        figure.draw_without_rendering()  # The arrows need to know how large the boxes are.
+        for box in boxes:
+            box.set_in_layout(False)
         colours = colormaps["Dark2"](range(len(told.groups)))
-        for group, moves in enumerate(told.moves):
-            is_known = told.is_mixed | told.is_tried[group, shown]
-            among = moves[np.ix_(shown, shown)] * is_known[:, None]
-            _draw_arrows(axes, among, boxes, colours[group], group)
         names = ["a step"] if told.is_mixed else [f"after {short(it)}" for it in told.actions]
+        lines = [Line2D([], [], color=colour, lw=3) for colour in colours]
         figure.legend(
-            [Line2D([], [], color=colour, lw=3) for colour in colours],
-            names,
-            loc="outside lower center",
-            ncols=len(names),
-            frameon=False,
-            title="A box says what to expect in that state. An arrow gives the chance of the next "
-            f"state, and ↻ that of staying, where it is at least {_LEAST_SHOWN:.0%}.",
+            lines, names, loc="outside lower center", ncols=len(names), frameon=False, title=_KEY
         )
+        _make_room(figure, boxes)
+        moves = np.array(told.moves)[:, shown][:, :, shown]
+        arrows = Arrows(axes, boxes)
+        for group, source, target in main_moves(moves, told.shares[shown]):
+            chance = moves[group, source, target]
+            arrows.draw(source, target, _percent(chance), colours[group], 0.6 + 2.4 * chance)
+        arrows.label()
         figure.savefig(path, format="png", dpi=110, metadata={"Title": file_title})
+
+
+def _make_room(figure: Figure, boxes: list[Text]) -> None:
+    """Enlarge the figure until its boxes lie apart and within it, and then fix its layout."""
+    for _ in range(_MOST_ENLARGEMENTS):
+        figure.draw_without_rendering()
+        frames = [box.get_window_extent().padded(_GAP) for box in boxes]
+        is_cut = any(it.x0 < -_GAP / 2 or it.x1 > figure.bbox.x1 + _GAP / 2 for it in frames)
+        if not is_cut and not any(one.overlaps(other) for one, other in combinations(frames, 2)):
+            break
+        figure.set_size_inches(1.15 * figure.get_size_inches())
+    figure.set_layout_engine("none")
+
+
+def main_moves(moves: np.ndarray, shares: np.ndarray) -> np.ndarray:
+    """Rows of (action, state, next state) for the arrows: each state's main ways out, however
+    seldom it is left, and its main way in."""
+    moves = moves * (1 - np.eye(len(shares)))
+    leaving = moves.sum(axis=(0, 2))[:, None] / len(moves)
+    ranks = np.argsort(np.argsort(-moves, kind="stable"))
+    is_main = moves >= np.minimum(_LEAST_SHOWN, _LEAST_OF_LEAVING * leaving)
+    is_main &= ranks < _MOST_ARROWS
+    flows = moves * shares[:, None]
+    is_main |= flows == flows.max(axis=(0, 1))
+    return np.argwhere(is_main & (moves >= _LEAST_MOVE))
 
 
 def _in_order_of_flow(states: Any, moves: np.ndarray, start: np.ndarray) -> np.ndarray:
@@ -174,45 +234,3 @@ def _in_order_of_flow(states: Any, moves: np.ndarray, start: np.ndarray) -> np.n
         order.append(rest.pop(int(pull[rest].argmax())))
         pull = moves[order[-1]] + 1e-3 * start
     return np.array(order)
-
-
-def _draw_arrows(axes: Axes, moves: np.ndarray, boxes: list, colour: Any, group: int) -> None:
-    bend = 0.12 + 0.14 * group
-    for source, row in enumerate(moves):
-        for target in np.argsort(-row)[: min(_MOST_ARROWS, np.sum(row >= _LEAST_SHOWN))]:
-            label = f"{row[target]:.0%}"
-            style: dict[str, Any] = {"color": colour, "weight": "bold", "zorder": 4}
-            if target == source:
-                axes.annotate(
-                    f"↻ {label}",
-                    (0, 1),
-                    (48 * group, 8),
-                    xycoords=boxes[source],
-                    textcoords="offset points",
-                    **style,
-                )
-                continue
-            start, end = (boxes[at].get_position() for at in (source, target))
-            arrow = {
-                "arrowstyle": "-|>,head_width=0.35,head_length=0.7",
-                "connectionstyle": f"arc3,rad={bend}",
-                "patchA": boxes[source].get_bbox_patch(),
-                "patchB": boxes[target].get_bbox_patch(),
-                "color": colour,
-                "lw": 0.6 + 2.4 * row[target],
-            }
-            axes.annotate("", end, start, arrowprops=arrow, zorder=2)
-            # The middle of the arc, which bends in the picture's own coordinates.
-            ends = axes.transData.transform([start, end])
-            middle = ends.mean(axis=0) + bend / 2 * (ends[1] - ends[0])[::-1] * [1, -1]
-            backing = {"facecolor": "white", "edgecolor": "none", "pad": 1}
-            x, y = axes.transData.inverted().transform(middle)
-            axes.text(
-                x,
-                y,
-                label,
-                ha="center",
-                va="center",
-                bbox=backing,
-                **style,
-            )

@@ -8,7 +8,9 @@ import numpy as np
 
 from psr_agents.agent import Agent
 from psr_agents.policy import Policy
+from psr_experiments.cli.terminal import printable
 from psr_gym.data.episodes import Episodes
+from psr_gym.data.logs.cells import NOT_AVAILABLE
 from psr_gym.data.spaces import Layout
 from psr_gym.model.names import action_names
 from psr_gym.model.psr import PSR
@@ -19,11 +21,6 @@ from psr_gym.trackers.side_by_side import SideBySide
 from psr_gym.trackers.visits import Visits
 
 _LISTED = 8
-
-
-def printable(text: str) -> str:
-    """Text in which control characters are spelled out, so that a terminal only shows them."""
-    return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in text)
 
 
 def short(name: str, most: int = 24) -> str:
@@ -53,7 +50,8 @@ def describe_log(episodes: Episodes) -> Iterator[str]:
         yield from _components("action", episodes.action_layout)
     for role, names in columns.items():
         if names and role not in ("action", "inputs", *sides[:1]):
-            yield _entry(role, _listed(names))
+            unit = f", in {log['elapsed_unit']}" * (role == "elapsed")
+            yield _entry(role, _listed(names) + unit)
         elif not names and role in ("action", "reward", "episode"):
             yield _entry(role, "no column" + ", so rewards are unknown" * (role == "reward"))
     if log["complete"]:
@@ -71,7 +69,19 @@ def describe_log(episodes: Episodes) -> Iterator[str]:
         yield "Fractions and many distinct numbers count as continuous; --labels overrides that."
     if any(labels and len(labels) > 2 and type(labels[0]) is int for labels in seen.labels):
         yield "Few distinct whole numbers count as labels; --continuous overrides that."
+    for layout in seen, episodes.action_layout:
+        for name, labels in zip(layout.names, layout.labels, strict=True):
+            if kept := [repr(label) for label in labels or () if label in NOT_AVAILABLE]:
+                yield f"In {name!r}, {_listed(kept)} is a label. Leave a missing value blank."
+    if len(episodes) > 1 and not episodes.terminated.any():
+        yield "No episode is marked as ended. For P(end), pass --complete or --terminated."
     yield from log["notes"]
+
+
+def size_of(model: PSR) -> str:
+    if model.has_latent_states:
+        return f"with {_count(model.rank, 'hidden state')}"
+    return f"of rank {model.rank}"
 
 
 def describe_losses(held_out: dict[str, Any] | None) -> Iterator[str]:
@@ -103,6 +113,7 @@ def describe_scores(named: dict[str, Scores]) -> Iterator[str]:
     for name, it in named.items():
         auc = "-" if np.isnan(it.auc) else f"{it.auc:.4f}"
         yield _entry(name, f"{it.log_loss:8.4f}  {it.accuracy:8.4f}  {auc:>6}")
+    yield "A lower log-loss is better. The n-gram counts what followed the last three steps."
 
 
 def models_in(tracker: Tracker) -> Iterator[PSR]:
@@ -142,7 +153,10 @@ def describe_model(model: Tracker) -> Iterator[str]:
         yield from ("", "Its forecasts of the next step also use:")
         yield from (f"  {line}" for line in model.refinement.history.describe())
     if compared:
-        yield from ("", "Candidates, by their log-loss over all signals on validation data:")
+        yield from (
+            "",
+            "The learners that were tried, by their log-loss over all signals on validation data:",
+        )
     for row in compared:
         chosen = " (chosen)" * row["chosen"]
         yield _entry(row["learner"], f"{row['log_loss']:.3f} at rank {row['rank']}{chosen}")

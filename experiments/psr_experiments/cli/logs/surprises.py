@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
-from psr_experiments.cli.logs.predictions import by_row
+from psr_experiments.cli.logs.row_tables import by_row
 from psr_experiments.cli.logs.summary import short
 from psr_gym.data.logs.arranging import Log
 

@@ -1,0 +1,1 @@
+"""The commands for logs and stored models. Each imports what it needs when it runs."""
