@@ -11,6 +11,7 @@ import typer
 from psr_experiments import studies
 from psr_experiments.cli import outputs
 from psr_experiments.cli.control import commands as control_commands
+from psr_experiments.cli.control.failure import EnvironmentFailedError
 from psr_experiments.cli.logs.commands import fit, inspect, predict, score
 from psr_experiments.cli.options import Force, Scheduler, Seed, workers
 from psr_gym import checks
@@ -69,7 +70,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return _fail(error.format_message(), error.exit_code)
     except (ValueError, OSError) as error:
         return _fail("; ".join([str(error), *getattr(error, "__notes__", ())]), 1)
-    except control_commands.EnvironmentFailedError as carrier:
+    except EnvironmentFailedError as carrier:
         (failure,) = carrier.args
     raise failure
 

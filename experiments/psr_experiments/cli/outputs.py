@@ -46,11 +46,12 @@ def _holds(is_earlier: Callable[[], bool]) -> bool:
         return False  # It cannot be read as such an output, so it is refused.
 
 
-def is_run_of(results: Path, env_id: str, keywords: dict[str, str]) -> bool:
+def is_run_of(results: Path, env_id: str, keywords: dict[str, str], has_seeds: bool) -> bool:
     settings = _json(results)["settings"]
     # The first release did not record keywords.
     same_keywords = settings.get("keywords", keywords) == keywords
-    return Path(settings["env_id"]) == Path(env_id) and same_keywords
+    same_kind = ("seeds" in settings) == has_seeds
+    return Path(settings["env_id"]) == Path(env_id) and same_keywords and same_kind
 
 
 def is_study(record: Path, name: str) -> bool:

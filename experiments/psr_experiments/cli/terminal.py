@@ -7,8 +7,8 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
 
 
-def console(stderr: bool = False) -> Console:
-    return Console(stderr=stderr, markup=False, emoji=False, highlight=False)
+def console(stderr: bool = False, quiet: bool = False) -> Console:
+    return Console(stderr=stderr, quiet=quiet, markup=False, emoji=False, highlight=False)
 
 
 def printable(text: str) -> str:
@@ -25,8 +25,13 @@ def say(*lines: str, stderr: bool = False) -> None:
 
 
 @contextmanager
-def progress_bar(label: str, total: float | None = None) -> Iterator[Callable[..., None]]:
+def progress_bar(
+    label: str, total: float | None = None, quiet: bool = False
+) -> Iterator[Callable[..., None]]:
     """A bar on standard error, and `advance_to(done, total=None, label=None)` to move it."""
+    if quiet:
+        yield lambda *_: None
+        return
     label_column = TextColumn("{task.description:<24}", markup=False)
     columns = label_column, BarColumn(), TaskProgressColumn(), TimeElapsedColumn()
     with Progress(*columns, console=console(stderr=True), redirect_stdout=False) as bars:

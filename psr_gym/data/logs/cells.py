@@ -226,7 +226,7 @@ class Column:
         if not complete:
             wrong = min(map(np.isnat, readings), key=np.sum)
             self.refuse(wrong, "is not a number, a date as 2024-12-31 or a time as 23:59:00")
-        if len(complete) > 1 and not np.array_equal(*map(use, complete), equal_nan=True):
+        if len(complete) > 1 and (use(complete[0]) != use(complete[1])).any():
             self.refuse(complete[0] != complete[1], "may be day or month first; write 2024-12-31")
         return complete[0]
 

@@ -7,7 +7,7 @@ from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 from threading import current_thread, main_thread
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 import typer
 
@@ -21,10 +21,6 @@ Keywords = Annotated[
     list[str] | None,
     typer.Argument(metavar="KEY=VALUE", help="Keyword arguments for the environment."),
 ]
-
-
-class EnvironmentFailedError(Exception):
-    """Carries an environment's exception past Typer and `main`, which take some for bad input."""
 
 
 def run(
@@ -54,32 +50,58 @@ def run(
     out: Annotated[Path, typer.Option(help="The folder to write to.")] = Path("results/run"),
     force: Force = False,
     seed: Seed = 0,
+    seeds: Annotated[
+        int | None,
+        typer.Option(min=1, max=10_000, help="Run so many seeds from --seed on, and summarise."),
+    ] = None,
+    jobs: Annotated[
+        int | None, typer.Option(min=1, help="Seeds to run at a time. Default: one for each core.")
+    ] = None,
     scheduler: Scheduler = None,
 ) -> None:
     """Learn a memory and a policy, and compare with baselines.
 
     The same command resumes a run that was stopped, and more --steps continue a finished one.
+    With --seeds, only the same options resume, and finished seeds are kept.
     """
-    from psr_experiments.cli.control.environments import parse_keywords
-    from psr_experiments.cli.control.run import FILES, Job, file_discount, run_experiment
-    from psr_experiments.cli.control.workspace import record_path
+    from psr_experiments.cli.control.environments import opened_env, parse_keywords
+    from psr_experiments.cli.control.run import Job, file_discount, run_experiment
+    from psr_experiments.cli.control.seeds import run_seeds
 
+    if jobs is not None and (seeds is None or scheduler is not None):
+        raise ValueError("--jobs goes with --seeds, and without --scheduler, whose workers decide")
     if tensorboard and find_spec("tensorboardX") is None:
         raise ValueError("--tensorboard needs tensorboardX; install the tensorboard extra")
     arguments = parse_keywords(keywords or [])
     spelled = {key: repr(value) for key, value in arguments.items()}
-    with _environment(env_id, arguments) as env:
+    with opened_env(env_id, arguments) as env:
         discount = file_discount(env) if discount is None else discount
         options = learner, agent, episodes, seconds, reward_input
         job = Job(env_id, spelled, steps, seed, discount, *options)
-        for record, names in (out / "results.json", FILES), (record_path(out), ["job.json"]):
-            is_earlier = partial(outputs.is_run_of, record, env_id, spelled)
-            whose = f"from a run of {env_id} with these keywords"
-            outputs.claim([record.parent / name for name in names], force, whose, is_earlier)
+        _claim_run(out, env_id, spelled, seeds is not None, force)
+        if seeds is None:
+            with workers(scheduler), _terminated_like_interrupted():
+                finished = run_experiment(env, job, out, force, tensorboard)
+    if seeds is not None:
+        opened = partial(opened_env, env_id, arguments, Path.cwd())
         with workers(scheduler), _terminated_like_interrupted():
-            finished = run_experiment(env, job, out, force, tensorboard)
+            finished = run_seeds(opened, job, seeds, jobs or -1, out, force, tensorboard)
     if not finished:
         raise typer.Exit(INTERRUPTED)
+
+
+def _claim_run(
+    out: Path, env_id: str, keywords: dict[str, str], has_seeds: bool, force: bool
+) -> None:
+    from psr_experiments.cli.control.run import FILES
+    from psr_experiments.cli.control.workspace import record_path
+
+    claims = [(out / "results.json", FILES), (record_path(out), ("job.json",))]
+    kind = "with --seeds" if has_seeds else "without --seeds"
+    whose = f"from a run of {env_id} with these keywords and {kind}"
+    for record, names in claims[:1] if has_seeds else claims:  # Each seed has its own checkpoints.
+        is_earlier = partial(outputs.is_run_of, record, env_id, keywords, has_seeds)
+        outputs.claim([record.parent / name for name in names], force, whose, is_earlier)
 
 
 def evaluate(
@@ -99,7 +121,7 @@ def evaluate(
 ) -> None:
     """Test a saved policy in an environment."""
     from psr_agents import Policy
-    from psr_experiments.cli.control.environments import parse_keywords
+    from psr_experiments.cli.control.environments import opened_env, parse_keywords
     from psr_experiments.cli.control.evaluate import record_video, test_policy
 
     path = policy / "policy.psr" if policy.is_dir() else policy
@@ -110,26 +132,13 @@ def evaluate(
         outputs.claim(
             [video], force, "a video of evaluate", partial(outputs.is_video, video), [path]
         )
-        with _environment(env_id, arguments) as env:
+        with opened_env(env_id, arguments) as env:
             if "rgb_array" not in env.metadata.get("render_modes", ()):
                 raise ValueError(f"{env_id} has no rgb_array rendering to make a video from")
-        with _environment(env_id, arguments | {"render_mode": "rgb_array"}) as env:
+        with opened_env(env_id, arguments | {"render_mode": "rgb_array"}) as env:
             record_video(env, loaded, seed, video)
-    with _environment(env_id, arguments) as env:
+    with opened_env(env_id, arguments) as env:
         test_policy(env, loaded, episodes, seed, discount, max_steps)
-
-
-@contextmanager
-def _environment(env_id: str, keywords: dict[str, Any]) -> Iterator[Any]:
-    from psr_experiments.cli.control.environments import is_its_fault, make_env
-
-    try:
-        with make_env(env_id, keywords) as env:
-            yield env
-    except Exception as error:
-        if is_its_fault(error):
-            raise EnvironmentFailedError(error) from error
-        raise
 
 
 @contextmanager

@@ -4,12 +4,14 @@ import ast
 import sys
 import traceback
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
 
+from psr_experiments.cli.control.failure import EnvironmentFailedError
 from psr_gym.data.actions import ActionLayout
 from psr_gym.data.spaces import Layout
 
@@ -33,13 +35,33 @@ def parse_keywords(items: Sequence[str]) -> dict[str, Any]:
     return keywords
 
 
-def make_env(env_id: str, keywords: dict[str, Any]) -> gym.Env:
-    """The environment of a registered id, a `module:Id` or a .POMDP file, with usable spaces."""
+@contextmanager
+def opened_env(
+    env_id: str, keywords: dict[str, Any], home: Path | None = None
+) -> Iterator[gym.Env]:
+    """`make_env`, closed afterwards. Its own exceptions leave as `EnvironmentFailedError`."""
+    try:
+        with make_env(env_id, keywords, home) as env:
+            yield env
+    except Exception as error:
+        if is_its_fault(error):
+            raise EnvironmentFailedError(error) from error
+        raise
+
+
+def make_env(env_id: str, keywords: dict[str, Any], home: Path | None = None) -> gym.Env:
+    """The environment of a registered id, a `module:Id` or a .POMDP file, with usable spaces.
+
+    The file or module is looked for in `home`, which a worker needs, or in the current folder.
+    """
     name = env_id
     if env_id.lower().endswith((".pomdp", ".pomdpx")):
-        name, keywords = "psr_gym/POMDP-v0", keywords | {"path": env_id}
+        name, keywords = (
+            "psr_gym/POMDP-v0",
+            keywords | {"path": str(home / env_id) if home else env_id},
+        )
     elif ":" in env_id:
-        sys.path.append(str(Path.cwd()))  # A script, unlike `python`, does not look here.
+        sys.path.append(str(home or Path.cwd()))  # A script, unlike `python`, does not look here.
     try:
         # An outdated id is announced by a warning, which the error would only repeat.
         with warnings.catch_warnings(action="ignore", category=DeprecationWarning):

@@ -35,8 +35,7 @@ class RunReport:
 
     @property
     def title(self) -> str:
-        name = "".join(filter(str.isprintable, Path(self.settings["env_id"]).name))
-        return f"{name}, budget of {self.settings['steps']:,} steps"
+        return title_of(self.settings)
 
     def table(self) -> Table:
         objective, caption = self.training.objective, "Means with 95% confidence intervals"
@@ -94,7 +93,7 @@ class RunReport:
         if curve:
             figure.legend(loc="outside lower left", ncols=2, frameon=False, fontsize="small")
         for name, row in self.rows.items():
-            label, margin = name.replace(" ", "\n"), _finite(row.value.margin)
+            label, margin = name.replace(" ", "\n"), finite(row.value.margin)
             final.errorbar([label], [row.value.mean], margin, fmt="o", color="0.2", capsize=4)
         final.set_title("Final tests, with 95% intervals")
         final.margins(x=0.15)
@@ -103,21 +102,30 @@ class RunReport:
         figure.savefig(path, dpi=120)
 
 
+def title_of(settings: dict[str, Any]) -> str:
+    name = "".join(filter(str.isprintable, Path(settings["env_id"]).name))
+    return f"{name}, budget of {settings['steps']:,} steps"
+
+
+def decimals_for(size: float) -> int:
+    """Those that give a number of this size four significant digits."""
+    return min(max(3 - math.floor(math.log10(size)), 0), 9) if 0 < size < math.inf else 0
+
+
 def write_curve(curve: list[CurvePoint], path: Path) -> None:
     with atomic_path(path) as temporary, temporary.open("w", newline="") as file:
         csv.writer(file).writerows([CurvePoint._fields, *curve])
 
 
-def _finite(value: float) -> float | None:
+def finite(value: float) -> float | None:
     return float(value) if math.isfinite(value) else None
 
 
 def _summary(value: Value) -> dict[str, float | None]:
-    return {"mean": _finite(value.mean), "margin": _finite(value.margin)}
+    return {"mean": finite(value.mean), "margin": finite(value.margin)}
 
 
 def _with_margin(value: Value) -> str:
     """The mean to four significant digits or a whole number, and its margin to match."""
-    size = max(abs(value.mean), _finite(value.margin) or 0.0)
-    decimals = min(max(3 - math.floor(math.log10(size)), 0), 9) if 0 < size < math.inf else 0
+    decimals = decimals_for(max(abs(value.mean), finite(value.margin) or 0.0))
     return f"{value.mean:,.{decimals}f} +/- {value.margin:,.{decimals}f}"

@@ -3,6 +3,7 @@
 import math
 import warnings
 from dataclasses import asdict, dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -61,14 +62,17 @@ def file_discount(env: gym.Env) -> float | None:
     return env.get_wrapper_attr("pomdp").discount if is_file else None
 
 
-def run_experiment(env: gym.Env, job: Job, out: Path, afresh: bool, tensorboard: bool) -> bool:
+def run_experiment(
+    env: gym.Env, job: Job, out: Path, afresh: bool, tensorboard: bool, quiet: bool = False
+) -> bool:
     """Print and write the results. Returns False if Ctrl-C cut them short."""
     workspace = Workspace(out, asdict(job), afresh)
+    screen, test = console(quiet=quiet), partial(_test, env, job=job, quiet=quiet)
 
     def train(name: str, steps: int, **options: Any) -> psr_agents.Training:
         folder = workspace.folder / name.replace(" ", "-")
         options |= {"checkpoint": folder, "reward_input": job.reward_input}
-        with watched(name, steps, folder, tensorboard) as hooks, warnings.catch_warnings():
+        with watched(name, steps, folder, tensorboard, quiet) as hooks, warnings.catch_warnings():
             warnings.simplefilter("ignore", psr_agents.TrainingWarning)  # Printed below instead.
             return psr_agents.train(env, steps, job.seed, job.discount, **hooks, **options)
 
@@ -81,7 +85,7 @@ def run_experiment(env: gym.Env, job: Job, out: Path, afresh: bool, tensorboard:
         report.save(folder)
     taken = result.episodes.n_steps if job.seconds else job.steps
     try:
-        report.rows["predictive state"] = _test(env, result, result, job, "predictive state")
+        report.rows["predictive state"] = test(result, result, "predictive state")
         if result.stopped_by == "Ctrl-C":
             raise KeyboardInterrupt
         for name, frames in BASELINES.items():
@@ -90,21 +94,21 @@ def run_experiment(env: gym.Env, job: Job, out: Path, afresh: bool, tensorboard:
                     name, max(taken, MIN_STEPS), methods=[psr_agents.QLearning(frames)]
                 )
             except psr_gym.LimitError as error:  # That should not cost the main result.
-                console().print(f"No {name} baseline: {error}", soft_wrap=True)
+                screen.print(f"No {name} baseline: {error}", soft_wrap=True)
                 continue
             if baseline.interrupted:
                 raise KeyboardInterrupt
-            report.rows[name] = _test(env, baseline, result, job, name)
-        report.rows["random"], report.finished = _test(env, None, result, job, "random"), True
+            report.rows[name] = test(baseline, result, name)
+        report.rows["random"], report.finished = test(None, result, "random"), True
     except KeyboardInterrupt:
-        console().print("Interrupted, so this is the best so far. The same command carries on.")
+        screen.print("Interrupted, so this is the best so far. The same command carries on.")
     finally:
         with staged(out, "results.json") as folder:
             report.save(folder)
-        console().print(report.table())
+        screen.print(report.table())
         winner = f"{result.method} won. {result.policy.explain()}"
         for line in winner, *result.notes, f"Wrote {', '.join(FILES)} to {out}":
-            console().print(line, soft_wrap=True)
+            screen.print(line, soft_wrap=True)
     if report.finished:
         workspace.finish(taken)
     return report.finished
@@ -119,7 +123,12 @@ def _methods(job: Job) -> dict[str, Any]:
 
 
 def _test(
-    env: gym.Env, tested: psr_agents.Training | None, main: psr_agents.Training, job: Job, name: str
+    env: gym.Env,
+    tested: psr_agents.Training | None,
+    main: psr_agents.Training,
+    name: str,
+    job: Job,
+    quiet: bool,
 ) -> Row:
     """Every policy gets the same seed, which none learned with, and the main run's objective."""
     steps = min(math.ceil(_TEST_SHARE * main.episodes.n_steps), _MOST_TEST_STEPS)
@@ -128,7 +137,7 @@ def _test(
         longest = max(longest, steps // _ENDLESS_TEST_RUNS)
     episodes = job.episodes or min(max(steps // longest, _TEST_EPISODES[0]), _TEST_EPISODES[1])
     policy, method = (None, "Random play") if tested is None else (tested.policy, tested.method)
-    with progress_bar(f"Testing {name}", episodes) as advance_to:
+    with progress_bar(f"Testing {name}", episodes, quiet) as advance_to:
         played, n_cut = play_episodes(env, policy, episodes, job.seed + 2**31, longest, advance_to)
     value = replace(main.objective, longest=longest).value(played)
     return Row(method, value, psr_agents.Value.of(played.returns(), "return"), n_cut)

@@ -12,10 +12,12 @@ from psr_experiments.cli.terminal import progress_bar
 
 
 @contextmanager
-def watched(name: str, steps: int, folder: Path, tensorboard: bool) -> Iterator[dict[str, Any]]:
+def watched(
+    name: str, steps: int, folder: Path, tensorboard: bool, quiet: bool
+) -> Iterator[dict[str, Any]]:
     """The `progress` and `callback` arguments of `train`. The files go to `folder`."""
     with ExitStack() as stack:
-        advance_to = stack.enter_context(progress_bar(f"Training {name}", steps))
+        advance_to = stack.enter_context(progress_bar(f"Training {name}", steps, quiet))
         writer, shown = None, set[tuple]()
         if tensorboard:
             from tensorboardX import SummaryWriter
@@ -30,7 +32,7 @@ def watched(name: str, steps: int, folder: Path, tensorboard: bool) -> Iterator[
                 for point in fresh:
                     writer.add_scalar(f"{told.scale}/{point.label}", point.mean_return, point.steps)
                 writer.flush()
-            if fresh:
+            if fresh and not quiet:
                 best = max(fresh, key=lambda point: (point.steps, point.mean_return))
                 figure = f"{told.scale} {best.mean_return:.5g}"
                 print(f"{best.steps:>11,} steps: {figure} by {best.label}", file=sys.stderr)

@@ -70,4 +70,4 @@ class Arrows:
     def _inside(self, points: np.ndarray) -> np.ndarray:
         """(points, boxes)"""
         lows, highs = self._frames[:, 0], self._frames[:, 1]
-        return ((lows < points[:, None]) & (points[:, None] < highs)).all(axis=2)
+        return np.logical_and.reduce((lows < points[:, None]) & (points[:, None] < highs), axis=2)
