@@ -53,15 +53,19 @@ class Learning:
         latest = {each: self._latest[each] for each in discounts if each in self._latest}
         return {each: policy for each, (task, policy) in latest.items() if task is asked[each]}
 
-    def explorer(self, contender: Contender) -> Policy | None:
-        """None, for random play, if the contender has not learned yet or fails."""
+    def explorers(self, contender: Contender) -> tuple[Policy | None, Policy | None]:
+        """The method's explorer, and the policy that it learned. An optimist alone would never end
+        an episode, since that ends its bonuses. Both are None, for random play, if the method asks
+        for that, has not learned yet or fails."""
         if contender not in self._latest:
-            return None
+            return None, None
+        task, learned = self._latest[contender]
         try:
-            return self._methods[contender.method].explorer(*self._latest[contender])
+            explorer = self._methods[contender.method].explorer(task, learned)
         except (LimitError, *_NUMERICAL) as error:
             self._note_failure(contender.method, error)
-            return None
+            return None, None
+        return explorer, explorer and learned
 
     def _learn(self, tasks: dict[Contender, Task]) -> Exception | None:
         try:

@@ -56,13 +56,13 @@ def explore(run: Run, contenders: list[Contender], end: int, plight: Plight) -> 
     practice, settings, limit = run.practice, run.settings, run.schedule.last_learning
     if not practice.can_play(limit):
         return
-    end, explorers = min(end, limit), [run.learning.explorer(each) for each in contenders]
+    end, explorers = min(end, limit), [run.learning.explorers(each) for each in contenders]
     share = search_share(run, plight) if has_signal(run) else 1
-    search(run, explorers[0], Span(practice.steps + int(share * (end - practice.steps)), limit))
+    search(run, explorers[0][0], Span(practice.steps + int(share * (end - practice.steps)), limit))
     short, (often, seldom) = run.schedule.short_episode(run.episodes()), settings.random_rates
     is_cut = run.schedule.discount is not None or not run.episodes().terminated.any()
     ways = Way(often, short) if is_cut else Way(often / 2), Way(seldom)
-    turns: list[Turn] = [(policy, way, 1) for policy in explorers for way in ways]
+    turns: list[Turn] = [(*it, 1) for own in explorers for it in zip(own, ways, strict=True)]
     _take_turns(run, turns, Span(end, limit), short)
 
 

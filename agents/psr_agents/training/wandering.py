@@ -11,6 +11,7 @@ from psr_gym.data.steps import RESET, Steps
 
 _DISCOUNT = 0.95  # Per move between places. What is untried draws from about 20 moves away.
 _RATE = 0.7  # Of an update. Nearly all, since the costs keep changing.
+_NOVELTY_MOVES, _SELDOM = 500, 0.02  # The share of first tries is an average over so many moves.
 _MOST_PLACES = 100_000  # Bounds the memory. Past it, the table starts anew.
 _VALUE, _SPENT, _PATIENCE, _ARRIVALS = range(4)  # What a place's table has for each move.
 
@@ -43,8 +44,9 @@ class Wandering(Actor):
     A move is an action held until the place changes. It is given up after as many steps as it has
     taken in vain before, so a long featureless way is crossed after a few doublings.
 
-    In every other episode it roams instead: it draws among the moves that lead somewhere. That
-    joins distant places in new orders, which shows what one of them tells about another.
+    Once it seldom finds an untried move, it roams in every other episode instead: it draws among
+    the moves that lead somewhere. That joins distant places in new orders, which shows what one
+    of them tells about another.
     """
 
     def __init__(self, player: Player, places: Places, rng: np.random.Generator) -> None:
@@ -53,7 +55,7 @@ class Wandering(Actor):
         self._rows, copies = np.zeros_like(player.rows), range(player.n_copies)
         self._at = [self._entry(row) for row in self._rows]
         self._actions, self._held = [0 for _ in copies], [0 for _ in copies]
-        self._roams = [False for _ in copies]
+        self._roams, self._novelty = [False for _ in copies], 2 * _SELDOM
         self._trails: list[list[tuple]] = [[] for _ in copies]
 
     def actor(self, player: Player) -> Actor:
@@ -74,11 +76,13 @@ class Wandering(Actor):
             self._rows[copy], self._at[copy] = row, here
             here[_VALUE, mask == 0] = -math.inf if mask.any() else 0
             if action == RESET:
-                self._held[copy], self._roams[copy] = 0, self._rng.random() < 0.5
+                self._held[copy] = 0
+                self._roams[copy] = self._novelty < _SELDOM and self._rng.random() < 0.5
                 while self._trails[copy]:  # Backwards, which carries news to the start at once.
                     _back_up(*self._trails[copy].pop())
                 continue
             self._held[copy] += 1
+            self._novelty += (float(not left[_SPENT, action]) - self._novelty) / _NOVELTY_MOVES
             left[_SPENT, action] += 1
             if here is left and not ended and mask[action]:
                 if self._held[copy] < left[_PATIENCE, action]:

@@ -88,7 +88,7 @@ class LikelihoodLearner(Learner):
         else:
             start = search.climb(earlier, _WARM_ITERATIONS, keep_last=True)
         # A warm start continues from before the refit, so that held-out data stays unseen.
-        self.counts_ = search.polish(search.grow(start)).counts
+        self.counts_ = search.remember(search.polish(search.grow(start))).counts
         return self.counts_
 
     def refit(self, counts: LatentCounts, sequences: Sequences) -> PSR:

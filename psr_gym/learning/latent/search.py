@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from psr_gym.learning.latent.counts import TRACE_COUNT, LatentCounts, Prior, affordable_states
+from psr_gym.learning.latent.cues import remembering, telling_cues
 from psr_gym.learning.latent.expectation import Corpus
 
 # Climbing. Scores are compared in nats over all the held-out steps, of which one is noise.
@@ -117,6 +118,19 @@ class Search:
                 current = best
         return best
 
+    def remember(self, model: Scored) -> Scored:
+        """Split the states by a cue that clearly tells later rewards. So few rewards may be held
+        out that those only guard against a setback."""
+        counts = model.counts
+        cues = telling_cues(counts, self.training.sequences)
+        if not cues or counts.n_states * (len(cues) + 1) > self._most_states(counts):
+            return model
+        cued = self.judge(remembering(counts, cues, self.training))
+        return cued if cued.score > model.score - _SETBACK_NATS / self.held_out.n_steps else model
+
+    def _most_states(self, counts: LatentCounts) -> int:
+        return min(self.max_states, affordable_states(counts.codec, len(counts.transitions)))
+
     def _draw_on_reserve(self, wanted: float) -> None:
         drawn = min(max(wanted - self.budget, 0), self.reserve)
         self.budget, self.reserve = self.budget + drawn, self.reserve - drawn
@@ -152,8 +166,8 @@ class Search:
         return model
 
     def _split(self, counts: LatentCounts, keep: float) -> LatentCounts:
-        most = min(self.max_states, affordable_states(counts.codec, len(counts.transitions)))
-        busiest = np.argsort(-counts.occupancy)[: max(most - counts.n_states, 0)]
+        room = max(self._most_states(counts) - counts.n_states, 0)
+        busiest = np.argsort(-counts.occupancy)[:room]
         chosen = np.zeros(counts.n_states, bool)
         chosen[busiest] = counts.occupancy[busiest] >= _MIN_VISITS_TO_SPLIT
         return counts.split(chosen, self.rng, keep)
