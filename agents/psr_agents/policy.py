@@ -116,8 +116,7 @@ class Policy(Storable):
 
         values = self.action_values(episodes)[episodes.current_positions]
         table = pd.DataFrame(values, columns=[f"value of {it}" for it in action_names(self._acted)])
-        best = np.nan_to_num(values, nan=-np.inf).argmax(axis=1)
-        table.insert(0, "action", [self._acted.value(at) for at in best])
+        table.insert(0, "action", [self._acted.value(at) for at in best_actions(values)])
         return table.rename_axis("episode")
 
     def explain(self) -> str:
@@ -151,3 +150,8 @@ class Policy(Storable):
 
     def __repr__(self) -> str:
         return f"Policy({self.tracker}, {type(self.agent).__name__})"
+
+
+def best_actions(action_values: np.ndarray) -> np.ndarray:
+    """The number of the action that a policy takes, for each row of its `action_values`."""
+    return np.nan_to_num(action_values, nan=-np.inf).argmax(axis=1)

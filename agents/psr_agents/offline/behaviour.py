@@ -76,13 +76,18 @@ class Sampling:
         self._tracker, self._logits, self._rng = tracker, logits, rng
 
     def actor(self, player: Player) -> Actor:
-        actor = TrackingActor(self._tracker, self._logits, player)
+        return _SamplingActor(self._tracker, self._logits, player, self._rng)
 
-        def choose() -> np.ndarray:
-            return drawn_from(softmax(actor.values(), axis=1) * (player.masks + 1e-9), self._rng)
 
-        vars(actor)["choose"] = choose
-        return actor
+class _SamplingActor(TrackingActor):
+    def __init__(
+        self, tracker: Tracker, logits: QNetwork, player: Player, rng: np.random.Generator
+    ) -> None:
+        super().__init__(tracker, logits, player)
+        self._rng = rng
+
+    def choose(self) -> np.ndarray:
+        return drawn_from(softmax(self.values(), axis=1) * (self._player.masks + 1e-9), self._rng)
 
 
 class Supported(Agent):

@@ -11,9 +11,8 @@ from scipy.special import stdtrit
 from psr_agents.agent import Agent, TrackingActor
 from psr_agents.offline.behaviour import Sampling, imitation
 from psr_agents.offline.logs import observed_value, prepared
-from psr_agents.policy import Policy
+from psr_agents.policy import Policy, best_actions
 from psr_agents.training.objective import Objective, Value
-from psr_gym.data.actions import best_allowed
 from psr_gym.data.collect.actors import actor_of
 from psr_gym.data.collect.loop import split_seed
 from psr_gym.data.episodes import Episodes
@@ -21,6 +20,7 @@ from psr_gym.data.labels import aligned
 from psr_gym.data.symbols.fitting import fit_encode
 from psr_gym.data.symbols.signals import Signals
 from psr_gym.learning.default import habits_of
+from psr_gym.learning.latent.counts import LatentCounts
 from psr_gym.learning.latent.expectation import Corpus
 from psr_gym.learning.latent.likelihood import LikelihoodLearner
 from psr_gym.model.psr import PSR
@@ -63,6 +63,17 @@ class Simulated(NamedTuple):
         return math.sqrt(max(spread - noise, spread / 4) + noise / len(self.scores))
 
 
+class Missed(NamedTuple):
+    """What a model misses of a policy's score, and the standard error of that."""
+
+    mean: float = 0.0
+    error: float = 0.0
+
+    def beyond(self, n_errors: float) -> float:
+        """The part of it that so many standard errors do not explain."""
+        return math.copysign(max(abs(self.mean) - n_errors * self.error, 0), self.mean)
+
+
 @dataclass
 class Estimator:
     """Values policies on one log.
@@ -81,10 +92,8 @@ class Estimator:
         counts = self.learner.select(*sequences.split(), codec)
         # Where each state shows a symbol of its own, one pass all but counts the transitions.
         corpus, self._passes = Corpus(sequences), _RESAMPLED_PASSES if counts.groups is None else 1
-        for _ in range(self._passes):
-            counts = corpus.expectation(counts)[0]
-        self._counts, n_episodes = counts, len(sequences)
-        self.model = counts.model()
+        self._counts, n_episodes = self._refitted(counts, corpus), len(sequences)
+        self.model = self._counts.model()
         self._is_untried = np.asarray(habits_of(self.model, self.episodes)) < _FEWEST_TRIES
         self._resamples = [
             sequences[self.rng.integers(n_episodes, size=n_episodes)]
@@ -93,14 +102,16 @@ class Estimator:
         self._logged_rows = self.episodes.readings(slice(None))[self.episodes.step_positions]
         self._seed = int(self.rng.integers(2**31))
 
+    def _refitted(self, counts: LatentCounts, corpus: Corpus) -> LatentCounts:
+        for _ in range(self._passes):
+            counts = corpus.expectation(counts)[0]
+        return counts
+
     def simulated(self, *policies: Any) -> list[Simulated]:
         """In each of some models of episodes that were drawn anew from the log's."""
         results = []
         for number, sequences in enumerate(self._resamples):
-            counts, corpus = self._counts, Corpus(sequences)
-            for _ in range(self._passes):
-                counts = corpus.expectation(counts)[0]
-            model = counts.model()
+            model = self._refitted(self._counts, Corpus(sequences)).model()
             results.append([self._played(model, it, self._seed + number) for it in policies])
         return [Simulated(*own) for own in np.transpose(results, (1, 2, 0))]
 
@@ -133,23 +144,19 @@ class Estimator:
         own = scores[:, :turns]
         return own.mean(), own.var() / own.size, untried / max(total, 1e-300)
 
-    def missed(self, policy: Any) -> tuple[float, float]:
-        """What the model misses of a policy's score, and the standard error of that.
-
-        Where the log took the policy's own action, the rewards should be what the model expects.
-        They are not if the policy remembers something that the model does not.
-        """
+    def missed(self, policy: Any) -> Missed:
+        """Where the log took the policy's own action, the rewards should be what the model expects.
+        They are not if the policy remembers something that the model does not."""
         if not isinstance(policy, Policy):
-            return 0.0, 0.0
-        episodes, before = self.episodes, self.episodes.step_positions
-        values = np.nan_to_num(policy.action_values(episodes)[before], nan=-np.inf)
-        chosen = best_allowed(values, np.abs(episodes.allowed[before]))
+            return Missed()
+        episodes = self.episodes
+        chosen = best_actions(policy.action_values(episodes)[episodes.step_positions])
         weights = self.objective.weights(episodes)
         agrees = (chosen == episodes.action_indices) & episodes.rewarded
         if not (share := weights @ agrees / weights.sum()):
-            return 0.0, 0.0
+            return Missed()
         errors = np.add.reduceat(weights * agrees * self._errors, episodes.first_steps) / share
-        return errors.mean(), errors.std() / math.sqrt(max(len(errors) - 1, 1))
+        return Missed(errors.mean(), errors.std() / math.sqrt(max(len(errors) - 1, 1)))
 
     @cached_property
     def _errors(self) -> np.ndarray:
@@ -157,12 +164,12 @@ class Estimator:
 
     def value(self, policy: Any) -> Value:
         """With an interval, or else the reason why the log gives no figure."""
-        tracker = SideBySide([self.model, Window.of(self.episodes)])
-        logged = Sampling(tracker, imitation(tracker, self.episodes, self.rng), self.rng)
-        own, imitated, random = self.simulated(policy, logged, None)
         observed, scale = observed_value(self.episodes, self.objective), self.objective.scale
         if observed.n_episodes < _FEWEST_EPISODES:
             return Value.unknown(scale, "too few episodes are whole and have all their rewards")
+        tracker = SideBySide([self.model, Window.of(self.episodes)])
+        logged = Sampling(tracker, imitation(tracker, self.episodes, self.rng), self.rng)
+        own, imitated, random = self.simulated(policy, logged, None)
         if own.untried.mean() > _MOST_UNTRIED:
             return Value.unknown(
                 scale,
@@ -177,8 +184,8 @@ class Estimator:
                 f"the model fails its check: it values the logged behaviour at "
                 f"{imitated.mean:.4g}, but the log shows {observed.mean:.4g}",
             )
-        missed, doubt = self.missed(policy)
-        if abs(missed) - _CLEARLY * doubt > _TOLERATED * span:
+        missed = self.missed(policy)
+        if abs(missed.beyond(_CLEARLY)) > _TOLERATED * span:
             return Value.unknown(
                 scale,
                 "the model fails its check: where the log acted as the policy would, the rewards "
@@ -186,8 +193,8 @@ class Estimator:
             )
         margin = stdtrit(len(own.scores) - 1, 0.975) * own.error + max(miss, 0)
         margin += _MODEL_ERROR * abs(own.mean - random.mean)
-        missed = math.copysign(max(abs(missed) - doubt, 0), missed)
-        ends = own.mean - margin + min(missed, 0), own.mean + margin + max(missed, 0)
+        bias = missed.beyond(1)
+        ends = own.mean - margin + min(bias, 0), own.mean + margin + max(bias, 0)
         return Value(
             own.mean, (float(ends[0]), float(ends[1])), len(self.episodes), scale, ASSUMPTION
         )

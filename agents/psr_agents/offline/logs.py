@@ -6,8 +6,7 @@ from dataclasses import replace
 import numpy as np
 from scipy.stats import entropy
 
-from psr_agents.training.objective import Objective, Value
-from psr_gym import checks
+from psr_agents.training.objective import Objective, Value, checked_discount
 from psr_gym.data.episodes import Episodes, require_episodes
 from psr_gym.data.rows import number_rows
 
@@ -22,8 +21,7 @@ def prepared(episodes: Episodes, discount: float | None) -> tuple[Episodes, Obje
     """The episodes without a last step that is still unpaid, and how to score one. A few long
     ones are cut into stretches, whose score without a discount is their reward per step."""
     require_episodes(episodes)
-    if discount is not None and checks.real_number("discount", discount, high=1) == 1:
-        discount = None
+    discount = checked_discount(discount)
     if not episodes.rewards.any() or episodes.action_layout.n < 2:
         raise ValueError("a policy needs a log with rewards and with more than one action")
     if episodes.rewarded.sum() < _FEWEST_STEPS:

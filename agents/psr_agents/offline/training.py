@@ -14,12 +14,13 @@ from psr_agents.offline.behaviour import Supported, imitation
 from psr_agents.offline.estimation import ASSUMPTION, Estimator, new_learner
 from psr_agents.offline.logs import observed_value, prepared
 from psr_agents.policy import Policy
-from psr_agents.training.methods.base import Method, Task
+from psr_agents.training.methods.base import SETBACKS, Method, Task, checked_methods, learned_by
 from psr_agents.training.methods.planning import Planning
 from psr_agents.training.methods.q_learning import QLearning
 from psr_agents.training.methods.scoring import Scoring
 from psr_agents.training.objective import Objective, Value
-from psr_agents.training.train import Training, TrainingWarning, checked_methods
+from psr_agents.training.settings import Settings
+from psr_agents.training.train import Training, TrainingWarning
 from psr_gym.checks import LimitError
 from psr_gym.data.collect.loop import split_seed
 from psr_gym.data.episodes import Episodes
@@ -28,7 +29,7 @@ from psr_gym.workers import one_blas_thread, side_by_side
 
 _CHOOSING_SHARE, _VALUING_SHARE = 0.15, 0.3  # Of the episodes. The rest are fitted on.
 _CLEARLY = 2  # Standard errors, for what the models miss of a policy's rewards to count.
-_NEAR_HORIZON, _FAR_FACTOR, _FARTHEST = 20, 5, 1_000  # As in `Settings`.
+_MATERIAL = 0.05  # Of the range of the policies' values. A smaller gain may be the models' error.
 
 
 @dataclass(frozen=True)
@@ -108,15 +109,15 @@ def train_offline(
 
     def learned(method: Method, data: Episodes, planned: float, own: np.random.Generator) -> Policy:
         task = Task(data, planned, own, reward_input, objective.per_step)
-        return Supported.policy(method.learn(task), data, own)
+        return Supported.policy(learned_by(method, task), data, own)
 
-    def tried(method: Method, own: np.random.Generator) -> list[_Candidate] | LimitError:
+    def tried(method: Method, own: np.random.Generator) -> list[_Candidate] | Exception:
         try:
             return [
                 _Candidate(method, planned, learned(method, paid, planned, own))
                 for planned in _discounts(objective)[: None if method.looks_ahead else 1]
             ]
-        except LimitError as error:
+        except SETBACKS as error:
             return error
 
     with one_blas_thread():
@@ -129,7 +130,7 @@ def train_offline(
             ]
         )
         for method, result in zip(taking_part, results, strict=True):
-            if isinstance(result, LimitError):
+            if isinstance(result, Exception):
                 notes.append(f"{method.name} was left out: {result}.")
             else:
                 candidates += result
@@ -159,12 +160,14 @@ def _with_rewards(episodes: Episodes) -> Episodes:
 def _discounts(objective: Objective) -> list[float]:
     if objective.discount is not None:
         return [objective.discount]
-    far = _FARTHEST if objective.per_step else min(_FAR_FACTOR * objective.longest, _FARTHEST)
-    return [1 - 1 / horizon for horizon in sorted({max(far, _NEAR_HORIZON), _NEAR_HORIZON})]
+    near, far = Settings.near_horizon, Settings.endless_horizon
+    if not objective.per_step:
+        far = min(Settings.far_factor * objective.longest, far)
+    return [1 - 1 / horizon for horizon in sorted({near, max(far, near)})]
 
 
 def _chosen(candidates: list[_Candidate], estimator: Estimator) -> _Candidate:
-    """The first, unless a later one is a standard error better. What the models miss of a policy's
+    """The first, unless a later one is clearly better. What the models miss of a policy's
     rewards counts for it, or one that remembers more than they do could never win."""
     if len(candidates) == 1:
         return candidates[0]
@@ -172,10 +175,9 @@ def _chosen(candidates: list[_Candidate], estimator: Estimator) -> _Candidate:
     for candidate, played in zip(
         candidates, estimator.simulated(*(it.policy for it in candidates)), strict=True
     ):
-        missed, doubt = estimator.missed(candidate.policy)
-        scores.append(played.scores + math.copysign(max(abs(missed) - _CLEARLY * doubt, 0), missed))
-    best = 0
+        scores.append(played.scores + estimator.missed(candidate.policy).beyond(_CLEARLY))
+    best, material = 0, _MATERIAL * np.ptp(np.mean(scores, axis=1))
     for rival in range(1, len(candidates)):
         gains = scores[rival] - scores[best]
-        best = rival if gains.mean() > gains.std(ddof=1) else best
+        best = rival if gains.mean() > gains.std(ddof=1) + material else best
     return candidates[best]

@@ -8,14 +8,12 @@ import numpy as np
 
 from psr_agents.policy import Policy
 from psr_agents.training.evidence import Contender
-from psr_agents.training.methods.base import Method, Task
+from psr_agents.training.methods.base import SETBACKS, Method, Task, learned_by
 from psr_agents.training.settings import Settings
 from psr_agents.training.state import State
 from psr_gym.checks import LimitError
 from psr_gym.data.episodes import Episodes
 from psr_gym.workers import side_by_side
-
-_NUMERICAL = (np.linalg.LinAlgError, FloatingPointError)  # Other data may well not raise these.
 
 
 class Learning:
@@ -62,7 +60,7 @@ class Learning:
         task, learned = self._latest[contender]
         try:
             explorer = self._methods[contender.method].explorer(task, learned)
-        except (LimitError, *_NUMERICAL) as error:
+        except SETBACKS as error:
             self._note_failure(contender.method, error)
             return None, None
         return explorer, explorer and learned
@@ -71,8 +69,8 @@ class Learning:
         try:
             for contender, task in tasks.items():
                 self._catch_up(contender, task)
-                self._latest[contender] = task, self._checked(self._methods[contender.method], task)
-        except (LimitError, *_NUMERICAL) as error:
+                self._latest[contender] = task, learned_by(self._methods[contender.method], task)
+        except SETBACKS as error:
             return error
         return None
 
@@ -86,16 +84,6 @@ class Learning:
                 task.episodes.first_steps < task.episodes.n_steps * part / missed
             ]
             self._methods[contender.method].learn(replace(task, episodes=episodes))
-
-    def _checked(self, method: Method, task: Task) -> Policy:
-        policy = method.learn(task)
-        if not isinstance(policy, Policy):
-            raise ValueError(f"{method.name}.learn must return a Policy, not {policy!r:.60}")
-        if policy.needs_rewards and not task.reward_input:
-            raise ValueError(
-                f"{method.name} made a policy that needs rewards, but reward_input is False"
-            )
-        return policy
 
     def _note_failure(self, name: str, error: Exception) -> None:
         state, self.failure = self._state, error

@@ -7,6 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from psr_agents.evaluation import play_episodes, student_margin
+from psr_gym import checks
 from psr_gym.data.episodes import Episodes
 
 _NEGLIGIBLE = 1e-4  # The discount's weight at which an episode counts as played out.
@@ -146,3 +147,10 @@ class Objective:
             return (1.0 if self.discount is None else self.discount) ** times
         skipped = np.floor(_WARM_UP * lengths)
         return (times >= skipped) / (lengths - skipped)
+
+
+def checked_discount(discount: float | None) -> float | None:
+    """A user's discount, or None for none. Discounting by 1 is not discounting."""
+    if discount is None or checks.real_number("discount", discount, high=1) == 1:
+        return None
+    return float(discount)

@@ -15,11 +15,11 @@ from psr_agents.agent import Agent
 from psr_agents.forecaster import Forecaster
 from psr_agents.policy import Policy
 from psr_agents.training.loop import complete
-from psr_agents.training.methods.base import Method
+from psr_agents.training.methods.base import Method, checked_methods
 from psr_agents.training.methods.planning import Planning
 from psr_agents.training.methods.q_learning import QLearning
 from psr_agents.training.methods.scoring import Scoring
-from psr_agents.training.objective import Objective, Value
+from psr_agents.training.objective import Objective, Value, checked_discount
 from psr_agents.training.practice import Practice
 from psr_agents.training.run import Run
 from psr_agents.training.settings import Settings
@@ -145,10 +145,7 @@ def train(
     methods = checked_methods([Planning(), QLearning(), Scoring()] if methods is None else methods)
     practice = Practice(env, progress)
     checks.whole_number("steps", steps, MIN_STEPS * practice.player.n_copies, MAX_STEPS)
-    if discount is not None:  # Discounting by 1 is not discounting.
-        discount = (
-            None if checks.real_number("discount", discount, high=1) == 1 else float(discount)
-        )
+    discount = checked_discount(discount)
     if seconds is not None:
         practice.deadline = began + checks.real_number("seconds", seconds)
     seed, rng = split_seed(seed)
@@ -193,20 +190,6 @@ def train(
         raise
     save()
     return _announced(_result(run, stopped_by))
-
-
-def checked_methods(methods: Sequence[Method]) -> Sequence[Method]:
-    if not (
-        isinstance(methods, list | tuple)
-        and methods
-        and all(isinstance(m, Method) for m in methods)
-    ):
-        raise ValueError(
-            f"methods must be a list such as [Planning(), QLearning()], not {methods!r:.60}"
-        )
-    if len({method.name for method in methods}) < len(methods):
-        raise ValueError("each method needs a name of its own")
-    return methods
 
 
 def _given(source: Episodes | Training | None, player: Player) -> list[Episodes]:

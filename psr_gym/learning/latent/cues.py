@@ -7,6 +7,7 @@ So the cause is looked for directly, and the states are split by it.
 from dataclasses import replace
 from functools import partial
 from itertools import combinations
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import gammaln
@@ -27,9 +28,16 @@ _PASSES = 3  # Of Baum-Welch. Few, since the memory is already in place.
 _PRIOR_COUNT = 0.25  # Of each reward. Small, because a cue often settles the reward entirely.
 
 
-def telling_cues(counts: LatentCounts, sequences: Sequences) -> list[int]:
-    """Observation symbols of which the latest one seen tells later rewards. There are none if the
-    model's own states tell those rewards better, and the cues add nothing to them."""
+class Cues(NamedTuple):
+    """Observation symbols of which the latest one seen tells later rewards, and whether it clearly
+    adds to what a model's own states tell."""
+
+    symbols: tuple[int, ...] = ()
+    are_news: bool = False
+
+
+def telling_cues(counts: LatentCounts, sequences: Sequences) -> Cues:
+    """There are none if the model's states tell the rewards better, and no cue adds to them."""
     codec, sequences = counts.codec, sequences.sample(_SAMPLED_STEPS).complete()
     steps, symbols = np.flatnonzero(sequences.actions != OPENING), _symbols(counts, sequences)
     actions, paid = sequences.actions[steps], codec.outcomes.rows[:, REWARD_FIELD]
@@ -37,7 +45,7 @@ def telling_cues(counts: LatentCounts, sequences: Sequences) -> list[int]:
     if not paid.any() or not len(
         unsure := _unsure_steps(_cells(symbols[steps - 1], actions), paid)
     ):
-        return []
+        return Cues()
     before, actions, paid = steps[unsure] - 1, actions[unsure], _cells(paid[unsure])
     shown, frequencies = np.unique(symbols[symbols >= 0], return_counts=True)
     common = shown[np.argsort(-frequencies, kind="stable")[:_MOST_SYMBOLS]].tolist()
@@ -56,13 +64,14 @@ def telling_cues(counts: LatentCounts, sequences: Sequences) -> list[int]:
     sets = [cues for size in range(len(listed) + 1) for cues in combinations(listed, size)]
     cues = max(sets, key=partial(gain, by_symbol))
     if gain(by_symbol, cues) < _CLEAR_NATS:
-        return []
+        return Cues()
     chunks = counts.model().dynamics.filter_chunks(sequences)
     likeliest = np.concatenate([states.argmax(axis=1) for _, states in chunks])
     by_state = _cells(likeliest[before], actions)
     # States that only hint at a cue mislead a planner, so it need not beat them.
     is_enough = evidence(by_symbol, cues).sum() > evidence(by_state).sum() - _CLEAR_NATS
-    return list(cues) if is_enough or gain(by_state, cues) > _CLEAR_NATS else []
+    are_news = gain(by_state, cues) > _CLEAR_NATS
+    return Cues(cues, are_news) if is_enough or are_news else Cues()
 
 
 def _cells(*columns: np.ndarray) -> np.ndarray:
@@ -103,7 +112,7 @@ def _evidence(cells: np.ndarray, memories: np.ndarray, paid: np.ndarray) -> np.n
     return (gammaln(table + _PRIOR_COUNT) - gammaln(_PRIOR_COUNT)).sum((1, 2)) + totals.sum(1)
 
 
-def remembering(counts: LatentCounts, cues: list[int], corpus: Corpus) -> LatentCounts:
+def remembering(counts: LatentCounts, cues: tuple[int, ...], corpus: Corpus) -> LatentCounts:
     """The model with a memory of the latest cue. Where the corpus says little of a state under
     one memory, the state behaves as it does under all."""
     copies = _reachable(_copies(counts, cues), len(cues) + 1)
@@ -140,11 +149,11 @@ def _reachable(copies: LatentCounts, n_copies: int) -> LatentCounts:
     ).merge(np.where(is_kept, states, likeliest))
 
 
-def _copies(counts: LatentCounts, cues: list[int]) -> LatentCounts:
+def _copies(counts: LatentCounts, cues: tuple[int, ...]) -> LatentCounts:
     """A copy of each state for each cue that may have been seen last, and one for none yet."""
     codec, n_copies = counts.codec, len(cues) + 1
     copy_of = np.zeros(len(codec.alphabet), int)
-    copy_of[cues] = np.arange(1, n_copies)
+    copy_of[list(cues)] = np.arange(1, n_copies)
     same = np.eye(n_copies, dtype=np.float32)
     shows = same[copy_of[codec.symbols]]  # (outcomes, copies), where copy 0 stands for no cue.
     shares = counts.emissions.sum(axis=0).T @ shows + TRACE_COUNT * same[0]

@@ -119,14 +119,15 @@ class Search:
         return best
 
     def remember(self, model: Scored) -> Scored:
-        """Split the states by a cue that clearly tells later rewards. So few rewards may be held
-        out that those only guard against a setback."""
+        """Split the states by a cue that tells later rewards. Few of those rewards may be held
+        out, so a cue that is clearly news to the model need only bring no setback."""
         counts = model.counts
-        cues = telling_cues(counts, self.training.sequences)
+        cues, are_news = telling_cues(counts, self.training.sequences)
         if not cues or counts.n_states * (len(cues) + 1) > self._most_states(counts):
             return model
         cued = self.judge(remembering(counts, cues, self.training))
-        return cued if cued.score > model.score - _SETBACK_NATS / self.held_out.n_steps else model
+        gain = (self.merit(cued) - self.merit(model)) * self.held_out.n_steps
+        return cued if gain > (-_SETBACK_NATS if are_news else _GAIN_NATS) else model
 
     def _most_states(self, counts: LatentCounts) -> int:
         return min(self.max_states, affordable_states(counts.codec, len(counts.transitions)))

@@ -59,7 +59,7 @@ def test_it_remembers_the_first_observation():
 
 def test_memory_costs_nothing_without_a_step_limit():
     env = gym.make("CliffWalking-v1")
-    assert earned(env, psr_agents.train(env, 30_000, seed=0), 1) >= -15
+    assert earned(env, psr_agents.train(env, 15_000, seed=0), 1) >= -15
 
 
 @pytest.mark.parametrize("steps", [10, 11, 37, 450, 2_001])

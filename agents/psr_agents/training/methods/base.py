@@ -1,12 +1,17 @@
 """What the loop asks of a method."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from psr_agents.policy import Policy
 from psr_agents.training.evidence import FAR, NEAR
+from psr_gym.checks import LimitError
 from psr_gym.data.episodes import Episodes
+
+SETBACKS = (LimitError, np.linalg.LinAlgError, FloatingPointError)
+"""The errors of a method that other methods, or other data, may well not meet."""
 
 LATE = 2
 """From this precedence on, a horizon sits out the first rounds."""
@@ -59,3 +64,26 @@ class Method:
     def explorer(self, task: Task, learned: Policy) -> Policy | None:
         """The policy to explore with, or None for random play. By default, the one just learned."""
         return learned
+
+
+def learned_by(method: Method, task: Task) -> Policy:
+    """The method's policy, checked against the task."""
+    policy = method.learn(task)
+    if not isinstance(policy, Policy):
+        raise ValueError(f"{method.name}.learn must return a Policy, not {policy!r:.60}")
+    if policy.needs_rewards and not task.reward_input:
+        raise ValueError(
+            f"{method.name} made a policy that needs rewards, but reward_input is False"
+        )
+    return policy
+
+
+def checked_methods(methods: Sequence[Method]) -> Sequence[Method]:
+    is_list = isinstance(methods, list | tuple) and methods
+    if not (is_list and all(isinstance(method, Method) for method in methods)):
+        raise ValueError(
+            f"methods must be a list such as [Planning(), QLearning()], not {methods!r:.60}"
+        )
+    if len({method.name for method in methods}) < len(methods):
+        raise ValueError("each method needs a name of its own")
+    return methods
