@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import cycle, islice
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -32,7 +33,9 @@ from psr_gym.workers import one_blas_thread
 ASSUMPTION = "This assumes that the log holds whatever its actions were chosen on."
 
 _EFFORT = 0.5
-_RESAMPLES = (6, 16)  # The fewest and the most models of resampled episodes.
+_SEARCHES, _SEARCHED_STEPS = 3, 60_000  # The most, and the steps of all. Much data needs only one.
+_SHARP_PRIOR = 0.1
+_RESAMPLES = (6, 15)  # The fewest and the most models of resampled episodes.
 _RESAMPLED_WORK, _RESAMPLED_PASSES = 3e9, 8  # In the units of `Corpus.work`; passes of Baum-Welch.
 _SIMULATED_STEPS, _SIMULATED_ENTRIES = (3_000, 15_000), 3e6  # For each model; fewer in a large one.
 _FEWEST_COPIES, _MOST_TURNS = 30, 8
@@ -74,48 +77,56 @@ class Missed(NamedTuple):
         return math.copysign(max(abs(self.mean) - n_errors * self.error, 0), self.mean)
 
 
+class _Structure(NamedTuple):
+    """A model whose latent states one search found, and the (actions, states) hardly tried."""
+
+    counts: LatentCounts
+    is_untried: np.ndarray
+
+
 @dataclass
 class Estimator:
     """Values policies on one log.
 
     Attributes:
-        learner: It may be warm from other episodes, which then suggest the latent states.
+        learners: Each finds latent states of its own, so that a flaw in one model shows as doubt.
     """
 
     episodes: Episodes
     objective: Objective
     rng: np.random.Generator
-    learner: LikelihoodLearner
+    learners: list[LikelihoodLearner]
 
     def __post_init__(self) -> None:
         codec, sequences = fit_encode(self.episodes, Signals())
-        counts = self.learner.select(*sequences.split(), codec)
-        # Where each state shows a symbol of its own, one pass all but counts the transitions.
-        corpus, self._passes = Corpus(sequences), _RESAMPLED_PASSES if counts.groups is None else 1
-        self._counts, n_episodes = self._refitted(counts, corpus), len(sequences)
-        self.model = self._counts.model()
-        self._is_untried = np.asarray(habits_of(self.model, self.episodes)) < _FEWEST_TRIES
+        corpus, n_episodes, structures = Corpus(sequences), len(sequences), []
+        for learner in self.learners:
+            counts = learner.select(*sequences[self.rng.permutation(n_episodes)].split(), codec)
+            counts = _refitted(counts, corpus)
+            tries = np.asarray(habits_of(counts.model(), self.episodes))
+            structures.append(_Structure(counts, tries < _FEWEST_TRIES))
+        self.model = structures[0].counts.model()
+        n_resamples = int(np.clip(_RESAMPLED_WORK * len(structures) / corpus.work, *_RESAMPLES))
         self._resamples = [
-            sequences[self.rng.integers(n_episodes, size=n_episodes)]
-            for _ in range(int(np.clip(_RESAMPLED_WORK / corpus.work, *_RESAMPLES)))
+            (structure, sequences[self.rng.integers(n_episodes, size=n_episodes)])
+            for structure in islice(cycle(structures), n_resamples)
         ]
         self._logged_rows = self.episodes.readings(slice(None))[self.episodes.step_positions]
         self._seed = int(self.rng.integers(2**31))
 
-    def _refitted(self, counts: LatentCounts, corpus: Corpus) -> LatentCounts:
-        for _ in range(self._passes):
-            counts = corpus.expectation(counts)[0]
-        return counts
-
     def simulated(self, *policies: Any) -> list[Simulated]:
         """In each of some models of episodes that were drawn anew from the log's."""
         results = []
-        for number, sequences in enumerate(self._resamples):
-            model = self._refitted(self._counts, Corpus(sequences)).model()
-            results.append([self._played(model, it, self._seed + number) for it in policies])
+        for seed, ((counts, is_untried), sequences) in enumerate(self._resamples, self._seed):
+            # Smoothing would blur every route and so bias the value. Resampling shows the doubt.
+            sharp = counts.with_prior(counts.prior._replace(strength=_SHARP_PRIOR))
+            model = _refitted(sharp, Corpus(sequences)).model()
+            results.append([self._played(model, is_untried, it, seed) for it in policies])
         return [Simulated(*own) for own in np.transpose(results, (1, 2, 0))]
 
-    def _played(self, model: PSR, policy: Any, seed: int) -> tuple[float, float, float]:
+    def _played(
+        self, model: PSR, is_untried: np.ndarray, policy: Any, seed: int
+    ) -> tuple[float, float, float]:
         """Each step counts its expected reward, which takes much of the chance out of a score."""
         longest, weights = self.objective.longest, self.objective.step_weights
         usual = self.episodes.lengths.clip(max=longest).mean()
@@ -137,7 +148,7 @@ class Estimator:
             states, counted = player.states, weights[player.ages] * running
             (steps,) = player.step(actor.choose())
             scores[steps.copies, played] += counted * player.expected
-            untried += counted @ np.vecdot(states, self._is_untried[steps.actions])
+            untried += counted @ np.vecdot(states, is_untried[steps.actions])
             total, played = total + counted.sum(), played + (player.over & running)
             for arrivals in steps, *player.restart():
                 actor.observe(arrivals)
@@ -200,8 +211,28 @@ class Estimator:
         )
 
 
-def new_learner(rng: np.random.Generator) -> LikelihoodLearner:
-    return LikelihoodLearner(effort=_EFFORT, warm_start=True, random_state=rng, thrifty=True)
+def _refitted(counts: LatentCounts, corpus: Corpus) -> LatentCounts:
+    # Where each state shows a symbol of its own, one pass all but counts the transitions.
+    for _ in range(_RESAMPLED_PASSES if counts.groups is None else 1):
+        counts = corpus.expectation(counts)[0]
+    return counts
+
+
+def new_learners(episodes: Episodes, rng: np.random.Generator) -> list[LikelihoodLearner]:
+    count = int(np.clip(_SEARCHED_STEPS // episodes.n_steps, 1, _SEARCHES))
+    return [
+        LikelihoodLearner(effort=_EFFORT, warm_start=True, random_state=rng, thrifty=True)
+        for _ in range(count)
+    ]
+
+
+def warm_learners(episodes: Episodes, rng: np.random.Generator) -> list[LikelihoodLearner]:
+    """Learners that keep the latent states of these episodes, which a few others would be too
+    little to find. Each has held out a different part."""
+    return [
+        learner.fit(episodes[rng.permutation(len(episodes))]).set_params(effort=0)
+        for learner in new_learners(episodes, rng)
+    ]
 
 
 def estimate(
@@ -225,4 +256,5 @@ def estimate(
         raise ValueError("this agent acts on a tracker's features; give Policy(tracker, agent)")
     with one_blas_thread():
         rng = split_seed(seed)[1]
-        return Estimator(*prepared(episodes, discount), rng, new_learner(rng)).value(policy)
+        usable, objective = prepared(episodes, discount)
+        return Estimator(usable, objective, rng, new_learners(usable, rng)).value(policy)

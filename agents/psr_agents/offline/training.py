@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from psr_agents.offline.behaviour import Supported, imitation
-from psr_agents.offline.estimation import ASSUMPTION, Estimator, new_learner
+from psr_agents.offline.estimation import ASSUMPTION, Estimator, warm_learners
 from psr_agents.offline.logs import observed_value, prepared
 from psr_agents.policy import Policy
 from psr_agents.training.methods.base import SETBACKS, Method, Task, checked_methods, learned_by
@@ -136,11 +136,13 @@ def train_offline(
                 candidates += result
         if not candidates:
             raise LimitError(" ".join(notes))
-        # The other episodes suggest the latent states, which few would be too little to find.
-        learner = new_learner(rng).fit(both)
-        best = _chosen(candidates, Estimator(choosing, objective, rng, deepcopy(learner)))
-        policy = learned(best.method, _with_rewards(both), best.discount, rng)
-        value = Estimator(valuing, objective, rng, learner).value(policy)
+        learners = warm_learners(both, rng)
+        judge = Estimator(choosing, objective, rng, deepcopy(learners))
+        best = _chosen(candidates, judge)
+        relearned = learned(best.method, _with_rewards(both), best.discount, rng)
+        # More episodes usually help, but a fit can also go wrong by chance.
+        policy = _chosen([best._replace(policy=relearned), best], judge).policy
+        value = Estimator(valuing, objective, rng, learners).value(policy)
 
     if len(usable) > len(episodes):
         notes.append(

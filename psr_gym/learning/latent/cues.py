@@ -22,6 +22,7 @@ _SAMPLED_STEPS, _TELLING_STEPS = 50_000, 2_000  # Bound the time: all, and those
 _MOST_SYMBOLS, _SHORTLIST = 64, 6  # The commonest are tried alone, and the best of them together.
 _CLEAR_NATS = 4  # A Bayes factor of about 50, since many sets of cues are tried.
 _CELL_NATS = 1  # What a state and action must gain to count. Most have nothing to do with a cue.
+_BELIEF_LEVELS = 2  # Beliefs count as alike if they agree to one part in so many.
 _FEWEST_VISITS = 1  # Expected, of a copy that is kept.
 _INHERITED_MOVES, _INHERITED_OUTCOMES = 3, 1  # The counts that a copy keeps of its state's.
 _PASSES = 3  # Of Baum-Welch. Few, since the memory is already in place.
@@ -66,8 +67,11 @@ def telling_cues(counts: LatentCounts, sequences: Sequences) -> Cues:
     if gain(by_symbol, cues) < _CLEAR_NATS:
         return Cues()
     chunks = counts.model().dynamics.filter_chunks(sequences)
-    likeliest = np.concatenate([states.argmax(axis=1) for _, states in chunks])
-    by_state = _cells(likeliest[before], actions)
+    beliefs = [
+        states[before[(run.start <= before) & (before < run.stop)] - run.start]
+        for run, states in chunks
+    ]
+    by_state = _cells((np.concatenate(beliefs) * _BELIEF_LEVELS).round(), actions)
     # States that only hint at a cue mislead a planner, so it need not beat them.
     is_enough = evidence(by_symbol, cues).sum() > evidence(by_state).sum() - _CLEAR_NATS
     are_news = gain(by_state, cues) > _CLEAR_NATS
@@ -83,7 +87,7 @@ def _unsure_steps(cells: np.ndarray, paid: np.ndarray) -> np.ndarray:
     varies = np.bincount(cells[number_rows(np.column_stack([cells, paid]))[0]]) > 1
     steps = np.flatnonzero(varies[cells])
     chances = np.random.default_rng(0).random(len(steps)) * np.bincount(cells)[cells[steps]]
-    return steps[np.argsort(chances)[:_TELLING_STEPS]]
+    return np.sort(steps[np.argsort(chances)[:_TELLING_STEPS]])
 
 
 def _symbols(counts: LatentCounts, sequences: Sequences) -> np.ndarray:
