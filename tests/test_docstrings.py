@@ -19,23 +19,7 @@ import psr_agents
 import psr_experiments
 import psr_gym
 
-PACKAGES = [psr_gym]
-
-# Their docstrings are still being written. Delete this set, and its use, once they are.
-TEMPORARILY_EXEMPT = {
-    "psr_gym.BasisSelector",
-    "psr_gym.DenoisedLearner",
-    "psr_gym.GaussianLearner",
-    "psr_gym.HeldOutLikelihood",
-    "psr_gym.KalmanFilter",
-    "psr_gym.KalmanLearner",
-    "psr_gym.LikelihoodLearner",
-    "psr_gym.LocalSearch",
-    "psr_gym.ModelEntropy",
-    "psr_gym.OperatorBound",
-    "psr_gym.SpectralLearner",
-    "psr_gym.read_log",
-}
+PACKAGES = [psr_gym, psr_agents]
 
 IN_SUBMODULES = [
     "psr_gym.envs.one_state.OneStateEnv",
@@ -50,7 +34,7 @@ IN_SUBMODULES = [
     "psr_gym.model.latent.LatentStates",
 ]
 TOP_LEVEL = [f"{package.__name__}.{name}" for package in PACKAGES for name in package.__all__]
-PUBLIC = [name for name in TOP_LEVEL + IN_SUBMODULES if name not in TEMPORARILY_EXEMPT]
+PUBLIC = TOP_LEVEL + IN_SUBMODULES
 
 
 def docstrings(node, name):

@@ -15,11 +15,24 @@ from psr_gym.trackers.base import Tracker
 
 
 class Agent(Storable):
-    """A greedy policy. A subclass sets both layouts when it is fitted, and implements `q_values`.
+    """The base class of agents, which choose the action with the highest value.
+
+    An agent has no memory of its own. It acts on a tracker's features, such as the observations of
+    a `PredictiveState` wrapper, and a `Policy` joins the two. A subclass sets both layouts when it
+    is fitted, and implements `q_values`. `Agent.load(path)` opens a saved agent of any kind.
 
     Attributes:
-        observation_layout: What the agent sees; for a tracker, `Layout(tracker.feature_space)`.
+        observation_layout: Describes what the agent sees. For a tracker's features, it is
+            `Layout(tracker.feature_space)`.
         action_layout: Numbers the environment's actions.
+
+    Examples:
+        >>> env = gym.make("FrozenLake-v1")
+        >>> episodes = psr_gym.collect(env, 300, seed=0)
+        >>> psr_agents.FittedQ(n_estimators=2, random_state=0).fit(episodes).save("agent.psr")
+        >>> agent = psr_agents.Agent.load("agent.psr")
+        >>> int(agent.act(0, action_mask=[0, 0, 1, 0]))
+        2
     """
 
     observation_layout: Layout
@@ -27,13 +40,29 @@ class Agent(Storable):
     description = "its own action values"
 
     def q_values(self, observation: np.ndarray) -> np.ndarray:
-        """The value of each action index, for a flat row of numbers or for each of a batch."""
+        """Estimate the value of each action. Each subclass implements this.
+
+        Args:
+            observation: The features as a flat row of numbers, or a batch of such rows.
+
+        Returns:
+            The values, of shape `(actions,)` or `(rows, actions)`.
+        """
         raise NotImplementedError
 
     def act(self, observation: Any, action_mask: Any = None) -> Any:
-        """The best action that the mask allows; the best of all, if it allows none.
+        """Choose the best action that the mask allows, or the best of all if it allows none.
 
-        Without `action_mask`, the mask is the observation's "action_mask", if it has one.
+        Args:
+            observation: An observation of the space that the agent was fitted on.
+            action_mask: A 1 for each allowed action. None takes the observation's own "action_mask"
+                if it has one, and otherwise allows all actions.
+
+        Returns:
+            The action, as the environment's `step` takes it.
+
+        Raises:
+            ValueError: If the agent is not fitted, or the observation or the mask does not fit it.
         """
         self._require_fitted()
         seen, acted = self.observation_layout, self.action_layout
@@ -77,6 +106,14 @@ class Agent(Storable):
         return self
 
     def save(self, path: FilePath) -> None:
+        """Write the agent to a file, which `Agent.load` opens.
+
+        Args:
+            path: Where to write. An existing file is replaced only once the new one is complete.
+
+        Raises:
+            ValueError: If the agent is not fitted.
+        """
         self._require_fitted()
         super().save(path)
 

@@ -23,12 +23,19 @@ DEFAULT_MAX_STEPS = 10_000
 
 @dataclass(frozen=True, eq=False)
 class Evaluation:
-    """The returns of some episodes.
+    """The returns of some episodes, as `evaluate` measured them.
 
     Attributes:
-        returns: (episodes,), discounted as `evaluate` was asked to.
-        reward_sums, lengths: (episodes,).
+        returns: Each episode's return, discounted as `evaluate` was asked to.
+        reward_sums: Each episode's plain sum of rewards.
+        lengths: Each episode's number of steps.
         n_cut: How many episodes had not ended at `max_steps`. Their returns count up to there.
+
+    Examples:
+        >>> result = psr_agents.evaluate(gym.make("CartPole-v1"), None, episodes=20, seed=0)
+        >>> low, high = result.interval
+        >>> low < result.mean < high, result.returns.shape
+        (True, (20,))
     """
 
     returns: np.ndarray
@@ -38,6 +45,7 @@ class Evaluation:
 
     @property
     def mean(self) -> float:
+        """The mean of the `returns`."""
         return float(self.returns.mean())
 
     @property
@@ -47,10 +55,12 @@ class Evaluation:
 
     @property
     def interval(self) -> tuple[float, float]:
+        """The lower and the upper end of the mean's 95% confidence interval."""
         return self.mean - self.margin, self.mean + self.margin
 
     @property
     def undiscounted(self) -> Self:
+        """The same evaluation, with the plain sums of rewards as its returns."""
         return replace(self, returns=self.reward_sums)
 
     def __float__(self) -> float:
@@ -78,16 +88,33 @@ def evaluate(
     max_steps: int | None = None,
     progress: Callable[[int], None] | None = None,
 ) -> Evaluation:
-    """Play whole episodes and measure their returns.
+    """Play whole episodes with a policy, and measure their returns.
 
     Args:
-        env: A single or a vector environment: the bare one for a `Policy`, and for an agent
+        env: A single or a vector environment. Pass the bare one for a `Policy`, and for an agent
             one that is wrapped with its tracker.
         agent: A `Policy`, an agent, a callable `policy(observation, info)`, or None for random
             allowed actions. Its `reset()`, if it has one, is called before each episode.
-        max_steps: Cut an episode that has not ended by then. By default, the environment's own
+        episodes: How many episodes to play, over all copies of a vector environment.
+        seed: Seeds the environment and any random actions. None gives other episodes each time.
+        discount: The discount factor of the returns. The first reward is not discounted.
+        max_steps: Cut an episode that has not ended by then. None takes the environment's own
             step limit, or 10,000 if it has none.
         progress: Called with the number of episodes done.
+
+    Returns:
+        The returns, with their mean and its confidence interval.
+
+    Raises:
+        ValueError: If an argument is out of range, or the agent was fitted on other spaces.
+
+    Examples:
+        >>> def always_up(observation, info):
+        ...     return 0
+        >>> env = gym.make("CliffWalking-v1")
+        >>> result = psr_agents.evaluate(env, always_up, episodes=2, max_steps=10)
+        >>> result.mean, result.n_cut
+        (-10.0, 2)
     """
     checks.real_number("discount", discount, high=1)
     if max_steps is None:

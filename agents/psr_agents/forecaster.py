@@ -24,14 +24,39 @@ _FEWEST_STEPS = 20  # Some must be held out to stop that training.
 
 
 class Forecaster:
-    """Regresses the reward, the episode's end and the next observation on a tracker's features
-    and the action: linearly, and what that leaves with a small network."""
+    """Predicts each action's reward and next observation from the features of any tracker.
+
+    A PSR answers such questions itself. This class does it for any other memory, by a linear
+    regression on the features and the action, and a small network for what that leaves.
+
+    Args:
+        random_state: Seeds the network.
+
+    Examples:
+        >>> episodes = psr_gym.collect(gym.make("CartPole-v1"), 200, seed=0)
+        >>> window = psr_gym.Window.of(episodes)
+        >>> forecaster = psr_agents.Forecaster(random_state=0).fit(window, episodes)
+        >>> table = forecaster.predict(window.transform(episodes)[0])
+        >>> table["reward"].round(1).tolist()
+        [1.0, 1.0]
+    """
 
     def __init__(self, random_state: Any = None) -> None:
         self.random_state = random_state
 
     def fit(self, tracker: Tracker, episodes: Episodes) -> Self:
-        """Learn from the steps of (unwrapped) episodes whose reward and outcome are known."""
+        """Learn from the steps whose reward and next observation are known.
+
+        Args:
+            tracker: The memory whose features `predict` will be given.
+            episodes: Episodes of the bare environment. The latest 100,000 steps are used.
+
+        Returns:
+            This forecaster.
+
+        Raises:
+            ValueError: If fewer than 20 steps are known, or the episodes do not fit the tracker.
+        """
         episodes = episodes.latest(_MOST_STEPS)
         window, after = Window.of(episodes, actions=False), episodes.step_positions + 1
         known = episodes.rewarded & episodes.observed[after]
@@ -67,11 +92,17 @@ class Forecaster:
         return self
 
     def predict(self, features: np.ndarray) -> pd.DataFrame:
-        """A row for each action: its expected reward, the chance that it ends the episode, the
-        mean of each continuous component and the chance of each value of a discrete one.
+        """Forecast the next step under each action.
 
         Args:
             features: One row of the tracker's: `Policy.features`, or a wrapper's observation.
+
+        Returns:
+            A row for each action, with its expected reward, the chance that it ends the episode,
+            the mean of each continuous component and the chance of each value of a discrete one.
+
+        Raises:
+            ValueError: If `fit` has not been called, or the features have another shape.
         """
         if not hasattr(self, "_network"):
             raise ValueError("this Forecaster has not been fitted; call fit first")

@@ -23,13 +23,31 @@ _BATCH = 4_096
 
 
 class Policy(Storable):
-    """Acts on an environment's own observations, and needs no environment to do so.
+    """A memory and an agent in one object, which is all that you need to deploy.
+
+    It takes the environment's own observations and returns its own actions. It needs no environment
+    and no wrapper. `save` writes it to one file, and `Policy.load` opens that in any process.
 
     Args:
-        tracker: The memory.
-        agent: One that was fitted on this tracker's features.
+        tracker: The memory, such as a `PSR`.
+        agent: An agent that was fitted on this tracker's features.
         masks_by_component: Whether a flat `action_mask` lists the flags of each component's
             values end to end, as `action_masks()` does, where its length leaves that open.
+
+    Raises:
+        ValueError: If the agent was fitted on the features of another tracker.
+
+    Examples:
+        >>> env = gym.make("FrozenLake-v1")
+        >>> episodes = psr_gym.collect(env, 300, seed=0)
+        >>> window = psr_gym.Window.of(episodes, 2)
+        >>> agent = psr_agents.FittedQ(n_estimators=2, random_state=0).fit(window.track(episodes))
+        >>> psr_agents.Policy(window, agent).save("policy.psr")
+        >>> policy = psr_agents.Policy.load("policy.psr")
+        >>> policy.reset()
+        >>> observation, reward, *_ = env.step(policy.act(env.reset(seed=0)[0]))
+        >>> policy.act(observation, reward=reward) in env.action_space
+        True
     """
 
     def __init__(self, tracker: Tracker, agent: Agent, masks_by_component: bool = False) -> None:
@@ -66,10 +84,17 @@ class Policy(Storable):
 
         Args:
             observation: The latest one. None, or None or NaN in a component, is a missing reading.
-            reward: That of the previous action. NaN is a missing reading.
-            action_mask: The actions that are allowed now. By default, the observation's own
-                "action_mask" if it has one, or else all.
+            reward: The reward of the previous action. NaN is a missing reading. It may be left out
+                at the start of an episode, and always unless `needs_rewards` is true.
+            action_mask: The actions that are allowed now. None takes the observation's own
+                "action_mask" if it has one, and otherwise allows all.
             applied: The previous action as it was really applied, if not as it was chosen.
+
+        Returns:
+            The action, as the environment's `step` takes it.
+
+        Raises:
+            ValueError: If a needed reward is missing, or a value does not fit the policy's spaces.
         """
         step, acted, previous = self._step, self._acted, self._action
         self._seen.write(observation, step.rows, gaps=True)
@@ -102,8 +127,16 @@ class Policy(Storable):
         return acted.value(self._action)
 
     def action_values(self, episodes: Episodes) -> np.ndarray:
-        """(positions, actions): what the agent expects of each action. One that it would never
-        take there, since a mask forbids it or its log never tried it, is NaN."""
+        """Compute the agent's value of each action, all along some episodes.
+
+        Args:
+            episodes: Episodes of the bare environment, or a log.
+
+        Returns:
+            A row after each reset and each step, with a column for each action. An action that the
+            policy would never take there, since a mask forbids it or its log never tried it, is
+            NaN.
+        """
         features = self.tracker.transform(episodes)
         runs = np.array_split(features, len(features) // _BATCH + 1)
         values = np.vstack([self.agent.q_values(run) for run in runs]).astype(float)
@@ -111,16 +144,28 @@ class Policy(Storable):
         return np.where(is_open & np.isfinite(values), values, np.nan)
 
     def advise(self, episodes: Episodes) -> "pd.DataFrame":
-        """For each running episode, the `action` to take now, and each action's value."""
+        """Recommend the next action for each running case of a log.
+
+        Args:
+            episodes: The cases so far. Those that have terminated need no advice, and are left out.
+
+        Returns:
+            A row for each running case, with the `action` to take now and each action's value. The
+            index is the case's position in `episodes`.
+        """
         import pandas as pd
 
         values = self.action_values(episodes)[episodes.current_positions]
         table = pd.DataFrame(values, columns=[f"value of {it}" for it in action_names(self._acted)])
         table.insert(0, "action", [self._acted.value(at) for at in best_actions(values)])
-        return table.rename_axis("episode")
+        return table[~episodes.terminated].rename_axis("episode")
 
     def explain(self) -> str:
-        """What the policy remembers and how it chooses, in the user's own names."""
+        """Describe what the policy remembers and how it chooses, in your own names.
+
+        Returns:
+            A few lines of text.
+        """
         memories = "".join(f"\n- {line}" for line in self.tracker.describe())
         needs = "needs" if self.needs_rewards else "does not need"
         return (

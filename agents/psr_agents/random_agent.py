@@ -10,7 +10,21 @@ from psr_gym.storage import Record
 
 
 class RandomAgent(Agent):
-    """Uniform over the allowed actions, whatever it sees."""
+    """An agent that draws uniformly from the allowed actions, whatever it sees.
+
+    `train` returns one, with a warning, if everything that it learned was worse than random play.
+
+    Args:
+        observation_layout: Describes what the agent sees.
+        action_layout: Numbers the actions.
+        seed: Seeds the draws.
+
+    Examples:
+        >>> episodes = psr_gym.collect(gym.make("FrozenLake-v1"), 10, seed=0)
+        >>> agent = psr_agents.RandomAgent(episodes.observation_layout, episodes.action_layout, 0)
+        >>> {int(agent.act(0, action_mask=[1, 0, 0, 1])) for _ in range(20)}
+        {0, 3}
+    """
 
     description = "chance"
 

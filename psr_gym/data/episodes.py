@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, Self, overload
 import numpy as np
 from gymnasium import spaces
 
+from psr_gym import checks
 from psr_gym.data.actions import ActionLayout
 from psr_gym.data.spaces import Layout
 from psr_gym.data.steps import RESET, UNKNOWN_MASK, Steps
@@ -176,6 +177,8 @@ class Episodes(Storable):
         """
         if not len(observations):
             raise ValueError("there are no episodes")
+        if observation_space is None and isinstance(observations[0], dict):
+            raise ValueError("observations that are dicts need an observation_space")
         _lengths(observations)
         seen = Layout(_space_of(observations) if observation_space is None else observation_space)
         rows = [seen.rows_of(episode) for episode in observations]
@@ -454,6 +457,7 @@ class Episodes(Storable):
         Returns:
             The returns, of shape `(episodes,)`.
         """
+        checks.real_number("discount", discount, high=1)
         times = np.arange(self.n_steps) - np.repeat(self.first_steps, self.lengths)
         return np.add.reduceat(self.rewards * discount**times, self.first_steps)
 
@@ -494,7 +498,7 @@ class Episodes(Storable):
         Returns:
             The pieces, each as an episode.
         """
-        counts = -(-self.lengths // steps)
+        counts = -(-self.lengths // checks.whole_number("steps", steps))
         chosen, skip = np.repeat(np.arange(len(self)), counts), steps * ranges(0 * counts, counts)
         return self._select(chosen, np.minimum(self.lengths[chosen] - skip, steps), skip)
 
@@ -568,7 +572,9 @@ class Episodes(Storable):
 
 def require_episodes(episodes: object) -> None:
     if not isinstance(episodes, Episodes) or not len(episodes):
-        raise ValueError(f"expected Episodes with at least one step, not {episodes!r:.60}")
+        raise ValueError(
+            f"expected Episodes in memory, with at least one step, not {episodes!r:.60}"
+        )
 
 
 def ranges(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:

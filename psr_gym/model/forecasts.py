@@ -10,6 +10,7 @@ import numpy as np
 from psr_gym import checks
 from psr_gym.data.collect.actors import Actor, actor_of
 from psr_gym.data.collect.loop import split_seed
+from psr_gym.data.collect.players import Player
 from psr_gym.data.episodes import Episodes
 from psr_gym.data.labels import aligned
 from psr_gym.data.rows import UNSEEN
@@ -143,10 +144,18 @@ class Habits:
     def __init__(self, tries: np.ndarray, rng: np.random.Generator) -> None:
         self._odds, self._rng = shares_of(tries), rng
 
-    def actor(self, player: Simulation) -> Actor:
-        actor = Actor()
-        vars(actor)["choose"] = lambda: drawn_from(player.states @ self._odds.T, self._rng)
-        return actor
+    def actor(self, player: Player) -> Actor:
+        if not isinstance(player, Simulation):
+            raise ValueError("a model's usual policy can act only in that model's simulations")
+        return _HabitActor(player, self._odds, self._rng)
+
+
+class _HabitActor(Actor):
+    def __init__(self, player: Simulation, odds: np.ndarray, rng: np.random.Generator) -> None:
+        self._player, self._odds, self._rng = player, odds, rng
+
+    def choose(self) -> np.ndarray:
+        return drawn_from(self._player.states @ self._odds.T, self._rng)
 
 
 def shares_of(tries: np.ndarray) -> np.ndarray:

@@ -124,7 +124,10 @@ class Simulation(Player):
 
 class _Primed(Actor):
     def __init__(self, actor: Actor, prefix: Steps) -> None:
-        self._actor, self._prefix, self.choose = actor, prefix, actor.choose  # type: ignore[method-assign]
+        self._actor, self._prefix = actor, prefix
+
+    def choose(self) -> Any:
+        return self._actor.choose()
 
     def observe(self, steps: Steps) -> None:
         if steps.actions[0] != RESET:

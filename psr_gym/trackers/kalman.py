@@ -59,8 +59,24 @@ class LinearSystem(NamedTuple):
 
 
 class KalmanFilter(Tracker):
-    """The expected hidden state of a linear system behind the continuous readings, as
-    `KalmanLearner` fits it. The last feature is how uncertain that state is."""
+    """A memory in which noisy measurements add up, as `KalmanLearner` fits it.
+
+    Its features are the expected hidden state of a linear system behind the continuous readings.
+    The last feature is how uncertain that state is.
+
+    Args:
+        sensors: How steps become the system's inputs and readings.
+        system: The matrices of the linear system.
+
+    Examples:
+        >>> wave = np.sin(np.arange(2_000) / 30)
+        >>> readings = np.random.default_rng(0).normal(wave)[:, None]
+        >>> episodes = psr_gym.Episodes.from_arrays([readings])
+        >>> kalman = psr_gym.KalmanLearner(most=1, random_state=0).fit(episodes).tracker_
+        >>> state = kalman.transform(episodes)[:, 0]
+        >>> bool(abs(np.corrcoef(state, wave)[0, 1]) > 0.8 > np.corrcoef(readings.T, wave)[0, 1])
+        True
+    """
 
     def __init__(self, sensors: Sensors, system: LinearSystem) -> None:
         window, frozen = sensors.window, checks.frozen

@@ -21,16 +21,30 @@ MAX_ESTIMATORS = 10_000
 
 
 class FittedQ(Trees, BaseEstimator):
-    """Regresses Q(s, a) on r + discount * max Q(s', a') again and again, with a forest per action.
+    """Learns action values from stored episodes by fitted Q-iteration.
+
+    It regresses Q(s, a) on r + discount * max Q(s', a') again and again, with a forest of extremely
+    randomized trees for each action. It needs no model. To give it a memory, fit it on
+    `tracker.track(episodes)`.
 
     Args:
-        n_iterations: How many steps ahead the values look.
-        n_estimators: Trees per action.
+        n_iterations: The number of regressions, which is how many steps ahead the values look.
+        n_estimators: The number of trees for each action.
+        discount: The discount factor.
         n_builds: In how many of the iterations the trees are grown anew. The others refit only
             the leaves. None grows them in every iteration, which is the textbook algorithm.
         min_samples_split: A node with fewer steps is a leaf.
-        cautious: Consider only the actions that the episodes tried in a like state.
-        n_jobs: Threads, as joblib counts them. The result does not depend on them.
+        cautious: Whether to consider only the actions that the episodes tried in a similar state.
+        n_jobs: The number of threads, as joblib counts them. The result does not depend on it.
+        random_state: Seeds the trees.
+
+    Examples:
+        >>> episodes = psr_gym.Episodes.from_arrays(
+        ...     [[0, 1], [0, 1]], actions=[[0], [1]], rewards=[[0], [5]], terminated=[True, True]
+        ... )
+        >>> agent = psr_agents.FittedQ(n_estimators=3, random_state=0).fit(episodes)
+        >>> int(agent.act(0))
+        1
     """
 
     def __init__(
@@ -54,7 +68,19 @@ class FittedQ(Trees, BaseEstimator):
         self.random_state = random_state
 
     def fit(self, episodes: Episodes, y: Any = None) -> Self:
-        """Values stop at a termination, and carry on through a truncation."""
+        """Learn the values. They stop at a termination, and carry on through a truncation.
+
+        Args:
+            episodes: The data, whose observations are what the agent will see.
+            y: Ignored. It is there for scikit-learn's conventions.
+
+        Returns:
+            This agent.
+
+        Raises:
+            ValueError: If a parameter is out of range, or the episodes have no rewards.
+            LimitError: If the trees would take too much memory.
+        """
         self._check_parameters()
         if not isinstance(episodes, Episodes):
             raise ValueError(f"FittedQ is fitted on Episodes, not on {type(episodes).__name__}")

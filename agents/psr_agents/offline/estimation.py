@@ -42,7 +42,7 @@ _FEWEST_COPIES, _MOST_TURNS = 30, 8
 _FEWEST_EPISODES = 6  # Resampling fewer says too little.
 _FEWEST_TRIES = 3  # Of an action in a latent state, for the log to say what it does there.
 _MOST_UNTRIED = 0.1  # The share of a policy's steps that may take other actions than those.
-_MODEL_ERROR = 0.05  # Of a policy's distance from random play. Resampling cannot show it.
+_MODEL_ERROR = 0.025  # Of a policy's distance from random play. Resampling cannot show it.
 _TOLERATED = 0.15  # Of the values' range: how far a check may fail and only widen the interval.
 _CLEARLY = 3  # Standard errors.
 
@@ -238,15 +238,32 @@ def warm_learners(episodes: Episodes, rng: np.random.Generator) -> list[Likeliho
 def estimate(
     policy: Any, episodes: Episodes, discount: float | None = None, seed: int | None = 0
 ) -> Value:
-    """A policy's value from a log that it was not fitted on. No action probabilities are needed.
+    """Estimate a policy's value from a log that it was not fitted on.
 
-    The policy plays in latent-state models of the log. The interval is that of models of resampled
-    episodes, widened for what no such model captures. If the policy takes actions that the log did
-    not try, or the models fail a check against the log, the mean is NaN and `remark` says why.
+    The policy plays in latent-state models of the log, so no logged action probabilities are
+    needed. The interval shows how models of resampled episodes differ. The estimate assumes that
+    the log holds whatever its actions were chosen on.
 
     Args:
         policy: A `Policy`, a callable `policy(observation, info)`, or None for random play.
-        discount: As for `train`.
+        episodes: The log, with rewards.
+        discount: The discount factor of the value. None values an episode's plain return, or the
+            reward per step if the log is a few long episodes.
+        seed: Seeds the models and the simulation.
+
+    Returns:
+        The value and its 95% interval. If the policy takes actions that the log did not try, or the
+        models fail a check against the log, the mean is NaN and `remark` says why.
+
+    Raises:
+        ValueError: If the log has no rewards or only one action, or does not fit the policy.
+
+    Examples:
+        >>> actions = np.random.default_rng(0).integers(2, size=(60, 4))  # Action 1 pays 1
+        >>> log = psr_gym.Episodes.from_arrays(np.zeros((60, 5), int), actions, rewards=actions)
+        >>> value = psr_agents.estimate(lambda observation, info: 1, log)
+        >>> round(value.mean)
+        4
     """
     if isinstance(policy, Policy):
         episodes = aligned(

@@ -34,12 +34,26 @@ _MATERIAL = 0.05  # Of the range of the policies' values. A smaller gain may be 
 
 @dataclass(frozen=True)
 class OfflineTraining(Training):
-    """The result of `train_offline`. Printed, it is a report.
+    """The result of `train_offline`: a `Training` with the log's own value. It prints as a report.
 
     Attributes:
+        policy: The best policy that was found. It keeps to the actions that the log tried.
         value: An estimate from episodes that took no part in fitting or choosing the policy. Its
             mean is NaN if the log cannot give one, and its `remark` then says why.
         logged_value: What the logged behaviour earned.
+        method: The name of the method that made the policy.
+        objective: What was maximised. Both values are on its scale.
+        notes: What you should know, in sentences. Each was also given as a warning.
+        curve: Empty, since a log has no rounds.
+        episodes: The log.
+        stopped_by: Always None.
+
+    Examples:
+        >>> actions = np.random.default_rng(0).integers(2, size=(100, 4))  # Action 1 pays 1
+        >>> log = psr_gym.Episodes.from_arrays(np.zeros((100, 5), int), actions, rewards=actions)
+        >>> result = psr_agents.train_offline(log, seed=0, methods=[psr_agents.Planning()])
+        >>> result.verdict
+        'The new policy is better than the logged one.'
     """
 
     logged_value: Value = field(kw_only=True)
@@ -89,15 +103,34 @@ def train_offline(
     methods: Sequence[Method] | None = None,
     reward_input: bool = True,
 ) -> OfflineTraining:
-    """The best policy that a log supports, and an estimate of its value beside the logged one's.
+    """Learn the best policy that a log supports, and estimate its value beside the logged one's.
 
     The episodes are dealt into three parts. The methods learn from the first, and keep to the
-    actions that it tried. The second chooses among their policies, and the winner learns from
-    both. The third gives its value, as `estimate` does.
+    actions that it tried. The second chooses among their policies, and the winner learns from both.
+    The third gives its value, as `estimate` does.
 
     Args:
-        discount, reward_input: As for `train`.
-        methods: By default those of `train`, and an imitation of the log.
+        episodes: The log, with actions and rewards, for example from `psr_gym.read_log`.
+        seed: The same log and seed give the same result.
+        discount: Maximise the return discounted by this. None maximises an episode's plain return,
+            or the reward per step if the log is a few long episodes.
+        methods: The ways to learn a policy. None takes those of `train`, and an imitation of the
+            log.
+        reward_input: Whether the policy may read its rewards, which it then needs when deployed.
+
+    Returns:
+        The policy, its estimated value and the logged value.
+
+    Raises:
+        ValueError: If the log has no rewards, only one action, or fewer than 10 steps.
+        LimitError: If the log is too large for every method.
+
+    Examples:
+        >>> actions = np.random.default_rng(0).integers(2, size=(100, 4))  # Action 1 pays 1
+        >>> log = psr_gym.Episodes.from_arrays(np.zeros((100, 5), int), actions, rewards=actions)
+        >>> result = psr_agents.train_offline(log, seed=0, methods=[psr_agents.Planning()])
+        >>> int(result.policy.act(0)), round(result.logged_value.mean), round(result.value.mean)
+        (1, 2, 4)
     """
     defaults = [Planning(effort=0.5, caution=-0.1), QLearning(), Scoring(), Imitation()]
     methods = deepcopy(checked_methods(defaults if methods is None else methods))

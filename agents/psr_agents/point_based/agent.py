@@ -26,17 +26,28 @@ _LEVELS = 40  # States that agree to one part in so many would get the same plan
 
 
 class PointBased(Agent):
-    """Plans on a PSR's own dynamics, and acts on its states.
+    """Plans on a PSR by point-based value iteration, and then acts on the PSR's states.
 
     The value of a state is the largest of its products with a set of vectors. Each iteration
-    backs up one vector at each of a set of states (Pineau, Gordon and Thrun, 2003). The episodes
-    supply what the model lacks: the chance of termination, and probabilities that add up.
+    improves one vector at each of a sample of states (Pineau, Gordon and Thrun, 2003). The plan
+    takes account of what an action reveals, and not only of what it pays.
 
     Args:
+        discount: The discount factor.
         n_points: How many of the states met in the episodes to plan at.
-        optimism: Adds this many times the spread of rewards, over the square root of how often an
-            action was tried in a state, to its reward. Positive explores; negative is cautious.
+        optimism: Adds this many times the range of the rewards, over the square root of how often
+            an action was tried in a state, to its reward. Positive explores; negative is cautious.
+        random_state: Seeds the sample of states.
         n_iterations: The most iterations, each of which looks four steps further ahead.
+
+    Examples:
+        >>> env = gym.make("psr_gym/Torus-v0", size=3)
+        >>> episodes = psr_gym.collect(env, 500, seed=0)
+        >>> model = psr_gym.PSR.from_pomdp(env.unwrapped.pomdp)
+        >>> policy = psr_agents.Policy(model, psr_agents.PointBased().fit(model, episodes))
+        >>> planned, random = (psr_agents.evaluate(env, it, 3, seed=0) for it in (policy, None))
+        >>> planned.mean > random.mean
+        True
     """
 
     description = "a point-based plan"
@@ -53,7 +64,20 @@ class PointBased(Agent):
         self.optimism, self.random_state = optimism, random_state
 
     def fit(self, model: PSR, episodes: Episodes) -> Self:
-        """Plan on `model`, at states that it passes through in the (unwrapped) `episodes`."""
+        """Make the plan.
+
+        Args:
+            model: The model to plan on.
+            episodes: Episodes of the bare environment. They give the states to plan at, and the
+                chance of termination if the model lacks it.
+
+        Returns:
+            This agent.
+
+        Raises:
+            ValueError: If there are no rewards to plan for, the model is conditional on
+                observations, or its values diverge.
+        """
         checks.real_number("discount", self.discount, high=1)
         checks.real_number("optimism", self.optimism, low=-math.inf)
         checks.whole_number("n_points", self.n_points)

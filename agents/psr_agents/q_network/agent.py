@@ -12,7 +12,27 @@ from psr_gym.storage import Record
 
 
 class QNetwork(Agent):
-    """A perceptron with rectified hidden layers, from standardised features to values."""
+    """An agent whose action values come from a small neural network with ReLU layers.
+
+    `train` and `FeatureLearning` make one, so you seldom call this constructor. It runs on NumPy.
+
+    Args:
+        observation_layout: Describes the features that the agent sees.
+        action_layout: Numbers the actions.
+        centre: What is subtracted from each feature.
+        spread: What each feature is then divided by.
+        layers: Each layer's weights, of shape `(inputs, outputs)`, and its biases.
+
+    Raises:
+        ValueError: If the shapes do not fit together.
+
+    Examples:
+        >>> episodes = psr_gym.collect(gym.make("CartPole-v1"), 200, seed=0)
+        >>> learning = psr_agents.FeatureLearning(0.9, np.random.default_rng(0))
+        >>> tracker, network = learning.improve(episodes)
+        >>> network.q_values(tracker.transform(episodes)[:3]).shape
+        (3, 2)
+    """
 
     description = "a Q-network"
 

@@ -17,10 +17,19 @@ _BATCHES = 4  # In an episode. Each must be long enough to hold the rewards' ups
 
 @dataclass(frozen=True)
 class Value:
-    """A policy's expected score: a `mean` and its 95% `interval`, from `n_episodes` episodes.
+    """A policy's expected return, or reward per step, with its 95% confidence interval.
 
-    With no episode the mean is NaN, and with fewer than two the interval has no ends.
-    A `remark` says what an estimate assumes, or why there is none.
+    Attributes:
+        mean: The estimate. It is NaN if no episode could measure it, or a log could not give it.
+        interval: The lower and the upper end. With fewer than two episodes both are infinite.
+        n_episodes: How many episodes stand behind it.
+        scale: What was measured, such as "return" or "reward per step".
+        remark: What an estimate from a log assumes, or why there is none.
+
+    Examples:
+        >>> value = psr_agents.Value.of(np.array([9.0, 10.0, 11.0]), "return")
+        >>> print(value)
+        return 10 (95% interval 7.51586 to 12.4841, 3 episodes)
     """
 
     mean: float
@@ -35,13 +44,19 @@ class Value:
 
     @classmethod
     def of(cls, scores: np.ndarray, scale: str, surprises: tuple[float, float] = (0, 0)) -> Self:
-        """Student's interval, with each end computed as if one more episode had been extreme.
+        """Summarise the scores of some episodes.
 
-        Episodes that miss a rare event vary too little. The added one widens the interval to
-        about three such events, which is the most that can well be missed.
+        The interval is Student's, with each end computed as if one more episode had been extreme.
+        Episodes that miss a rare event vary too little. The added one widens the interval to about
+        three such events, which is the most that can well be missed.
 
         Args:
+            scores: Each episode's score.
+            scale: What the scores are, such as "return".
             surprises: How far below and above the mean an event unseen here would put a score.
+
+        Returns:
+            Their mean, with its interval.
         """
         mean = float(scores.mean()) if len(scores) else math.nan
         if len(scores) < 2:

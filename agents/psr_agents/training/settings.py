@@ -7,36 +7,50 @@ from psr_gym import checks
 
 @dataclass(frozen=True)
 class Settings:
-    """How `train` spends its budget. A share is a fraction of the steps.
+    """How `train` spends its budget of steps. The defaults are the same for every task.
 
-    Attributes:
-        rounds: The most rounds. Each relearns from all the data, so more cost time.
+    A share is a fraction of the steps. A horizon of H steps is a discount factor of 1 - 1 / H.
+
+    Args:
+        rounds: The most rounds. Each learns again from all the data, so more cost time.
         round_steps: Each doubling of the budget beyond this adds a round, up to `rounds`.
-        random_share: For random play, which gives the first data and the score to beat.
-        comparison_share: For comparing the rounds' policies, which decides who explores.
-        final_share: For the last comparison, and again for the value of its winner.
-        evaluation_share: The most for all three together. Whole episodes can be long, and the
+        random_share: The share for random play, which gives the first data and the score to beat.
+        comparison_share: The share for comparing policies between rounds, to decide who explores.
+        final_share: The share for the last comparison, and again for the value of its winner.
+        evaluation_share: The most for those three together. Whole episodes can be long, and the
             comparisons between rounds give way first.
         finalists: The most policies in the last comparison. More would each get fewer episodes.
-        random_rates: How often an exploring policy acts at random: in short episodes, which
-            search around its route, and in whole ones, which must get far.
-        search_share: Of exploring, what goes to wandering, restarts and return trips at first.
-            It falls to nothing by the end, when play near the best policy teaches more.
-        search_steps: A larger budget searches no more than this one, unless its leader is stuck.
-        longest_hold: The most steps for which a random action is held.
-        near_horizon: The planning horizon, in steps, at which values are quickest to learn.
-        middle_horizon: The one at which a network still learns values from step to step.
-        endless_horizon: Takes its place where episodes never end, and the reward per step counts.
+        random_rates: The two values of epsilon for exploring around a policy: a high one that
+            searches near its route, and a low one that gets far.
+        search_share: The share of exploring that at first goes to directed search: seeking rarely
+            tried moves, restarting, and returning to rare places. It falls to nothing by the end.
+        search_steps: A larger budget searches no more than this one would, unless its best policy
+            is stuck.
+        longest_hold: The most steps for which a random action is repeated.
+        near_horizon: The shortest planning horizon, at which values are quickest to learn.
+        middle_horizon: The longest one at which a network still learns values from step to step.
+        endless_horizon: Takes the middle one's place where episodes never end.
         far_factor: The far horizon is this many times an episode's length, so that a reward
             at its end keeps most of its worth.
         short_horizons: A short exploring episode lasts this many horizons, or typical waits for
             a reward, after which little of the first action's value is left.
-        endless_share: The length of a run that stands for an episode, where episodes never end.
+        endless_share: Where episodes never end, the length of a run that stands for one.
         patience_share: With no step limit, an episode is cut here, unless most are longer.
-        rests: The rounds until a method that does not lead is tried again: if it kept up with the
-            leader, and if it clearly lost or has been tried `losses` times in vain.
+        rests: The rounds until a method that is not the best is tried again: if it kept up, and if
+            it clearly lost or has been tried `losses` times in vain.
         losses: A method stops learning once it has clearly lost this many comparisons in a row.
-        catch_up: How often a method relearns after a resume, since its own state is not stored.
+        catch_up: How often a method learns again after a resume, since its own state is not stored.
+
+    Raises:
+        ValueError: If a number is out of range.
+
+    Examples:
+        >>> settings = psr_agents.Settings(rounds=2, search_share=0)
+        >>> env = gym.make("psr_gym/Torus-v0", size=3, max_episode_steps=10)
+        >>> methods = [psr_agents.Planning()]
+        >>> result = psr_agents.train(env, 2_000, seed=0, methods=methods, settings=settings)
+        >>> result.episodes.n_steps <= 2_000
+        True
     """
 
     rounds: int = 12

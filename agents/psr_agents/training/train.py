@@ -39,16 +39,34 @@ MIN_STEPS = 10
 
 
 class TrainingWarning(UserWarning):
-    """One of a result's `notes`."""
+    """A warning from `train` or `train_offline`. Each is also among the result's `notes`.
+
+    Examples:
+        >>> import warnings
+        >>> with warnings.catch_warnings(action="ignore", category=psr_agents.TrainingWarning):
+        ...     result = psr_agents.train(gym.make("FrozenLake-v1", map_name="8x8"), 100, seed=0)
+        >>> print(result.notes[-1])
+        No reward was ever seen, ...
+    """
 
 
 class Round(NamedTuple):
-    """What a callback is told after each round.
+    """What `train` tells its `callback` after each round of learning and exploring.
 
     Attributes:
-        curve: All of it so far. It starts anew if episodes turn out to end after all.
+        number: How many rounds are done.
+        steps: The environment steps taken so far.
+        seconds: The time since `train` was called.
+        curve: The learning curve so far. It starts anew if episodes turn out to end after all.
         scale: What the curve's figures are, such as "return" or "reward per step".
-        policy: The best so far, if one has been learned.
+        policy: The best policy so far, or None if none has been learned.
+
+    Examples:
+        >>> env, rounds = gym.make("psr_gym/Torus-v0", size=3, max_episode_steps=10), []
+        >>> methods = [psr_agents.Planning()]
+        >>> result = psr_agents.train(env, 1_000, seed=0, methods=methods, callback=rounds.append)
+        >>> rounds[0].number, rounds[0].scale
+        (1, 'return')
     """
 
     number: int
@@ -64,13 +82,23 @@ class Training:
     """The result of `train`.
 
     Attributes:
-        policy: The best that was found, ready to deploy.
+        policy: The best policy that was found, ready to deploy.
         value: What it earns, measured on episodes that took no part in choosing it.
         method: The name of the method that made it.
         objective: What was maximised. `value` and `curve` are on its scale.
-        notes: What the user should know, in sentences. Each was also given as a warning.
-        episodes: Those that were given, and then every step taken.
+        notes: What you should know, in sentences. Each was also given as a warning.
+        curve: The learning curve: a point for each policy that was measured, with its `steps`,
+            `mean_return` and `label`.
+        episodes: The episodes that were given, and then every step taken.
         stopped_by: "Ctrl-C", "error", "clock" or "callback" if that ended the run early.
+
+    Examples:
+        >>> env = gym.make("psr_gym/Torus-v0", size=3, max_episode_steps=10)
+        >>> result = psr_agents.train(env, 1_000, seed=0, methods=[psr_agents.Planning()])
+        >>> result.value.scale, result.interrupted, result.curve[0].label
+        ('return', False, 'Random play')
+        >>> result.agent.act(result.wrap(env).reset(seed=0)[0]) in env.action_space
+        True
     """
 
     policy: Policy
@@ -84,6 +112,7 @@ class Training:
 
     @property
     def interrupted(self) -> bool:
+        """Whether the run ended before its budget was spent."""
         return self.stopped_by is not None
 
     @property
@@ -93,6 +122,7 @@ class Training:
 
     @property
     def agent(self) -> Agent:
+        """The policy's agent, which acts on the observations of `wrap(env)`."""
         return self.policy.agent
 
     @cached_property
@@ -102,7 +132,14 @@ class Training:
         return Forecaster(random_state=0).fit(self.model, self.episodes)
 
     def wrap(self, env: Any) -> Any:
-        """A single or a vector environment with the observations that `agent` needs."""
+        """Wrap an environment so that its observations are the features that `agent` needs.
+
+        Args:
+            env: A single or a vector environment with the spaces of the one that was trained on.
+
+        Returns:
+            A `PredictiveState` or a `VectorPredictiveState`.
+        """
         wrapper = VectorPredictiveState if isinstance(env, VectorEnv) else PredictiveState
         return wrapper(env, self.model)
 
@@ -122,24 +159,42 @@ def train(
     reward_input: bool = True,
     settings: Settings | None = None,
 ) -> Training:
-    """The best policy that `steps` steps in `env` can find.
+    """Learn a policy with a memory, by interacting with an environment for a number of steps.
 
-    Methods learn from the same episodes in rounds, their policies are compared on common seeds,
-    and the leader explores. Ctrl-C returns the best so far. Any other exception is passed on with
-    a note of the step, and with the best so far, if there is one, as its attribute `training`.
+    It works in rounds. Several methods learn from all the episodes so far, their policies play the
+    same seeds, and the best collects more data. Ctrl-C returns the best policy so far.
 
     Args:
+        env: A Gymnasium environment, or a vector environment.
         steps: The budget, over all copies of a vector environment. Evaluation counts too.
-        discount: Maximise the return discounted by this. By default, maximise an episode's
-            return, or the reward per step if episodes never end.
+        seed: The same seed gives the same result, unless `seconds` ends the run.
+        discount: Maximise the return discounted by this. None maximises an episode's plain return,
+            or the reward per step if episodes never end.
         progress: Called now and then with the number of steps taken.
-        methods: By default `[Planning(), QLearning(), Scoring()]`.
+        methods: The ways to learn a policy. None is `[Planning(), QLearning(), Scoring()]`.
         episodes: Data to start from: a log, or an earlier run. They cost none of the budget.
         checkpoint: A folder that is brought up to date after each round. The same call resumes
             from it, and one with more `steps` continues a finished run.
         seconds: End by about this time. A method is never stopped while it learns.
-        callback: Called with a `Round` after each. Returning False ends the run.
+        callback: Called with a `Round` after each round. Returning False ends the run.
         reward_input: Whether the policy may read its rewards, which it then needs when deployed.
+        settings: How the budget is shared out. None takes the defaults of `Settings`.
+
+    Returns:
+        The best policy, with its measured value and the learning curve.
+
+    Raises:
+        ValueError: If an argument is invalid, a space is not supported, or the checkpoint is that
+            of another job.
+        Exception: Whatever the environment raises is passed on, with a note of the step. Its
+            attribute `training` holds the best result so far, if there is one.
+
+    Examples:
+        >>> env = gym.make("psr_gym/Torus-v0", size=3, max_episode_steps=10)
+        >>> result = psr_agents.train(env, steps=1_000, seed=0)
+        >>> result.value.mean > psr_agents.evaluate(env, None, seed=0).mean
+        True
+        >>> result.policy.save("torus.psr")
     """
     began, settings = time.monotonic(), settings or Settings()
     methods = checked_methods([Planning(), QLearning(), Scoring()] if methods is None else methods)

@@ -1,7 +1,7 @@
 """An input-output HMM whose states show normally distributed measurements."""
 
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, cast
 
 import numpy as np
 from scipy.cluster.vq import kmeans2
@@ -10,9 +10,9 @@ from scipy.special import xlogy
 from psr_gym import checks
 from psr_gym.data.episodes import Episodes, require_episodes
 from psr_gym.data.rows import number_rows
+from psr_gym.data.shards import Shards
 from psr_gym.data.symbols.clusters import fences_of
 from psr_gym.data.symbols.codec import Codec
-from psr_gym.data.symbols.fitting import fit_encode
 from psr_gym.data.symbols.sequences import OPENING, Sequences
 from psr_gym.data.symbols.signals import Signals
 from psr_gym.learning.base import Learner
@@ -20,7 +20,6 @@ from psr_gym.learning.latent.counts import LatentCounts
 from psr_gym.model.gaussians import Gaussians
 from psr_gym.model.psr import PSR
 from psr_gym.model.smoothing import smooth
-from psr_gym.workers import one_blas_thread
 
 MAX_READINGS = 32  # A covariance has about half their square of entries to estimate.
 _FIRST_STATES, _MOST_STATES = 16, 64  # The search starts again from twice as many if all are kept.
@@ -41,6 +40,10 @@ class Data(NamedTuple):
     readings: np.ndarray
     labels: np.ndarray
     label_inputs: np.ndarray
+
+    def beginning(self, positions: int) -> Self:
+        inputs, readings, labels = (part[:positions] for part in self[:3])
+        return self._replace(inputs=inputs, readings=readings, labels=labels)
 
 
 class Counts(NamedTuple):
@@ -65,50 +68,48 @@ class Counts(NamedTuple):
 
 @dataclass(eq=False, repr=False)
 class GaussianLearner(Learner):
-    """Fits an HMM with a normal distribution of the continuous components in each state.
+    """Fits a hidden Markov model whose states emit normally distributed measurements.
 
     It starts with many states, merges them pair by pair, and keeps the number that is best by the
-    Bayesian information criterion. The model predicts clusters, as any PSR does, and its `latent`
-    states weigh the readings themselves.
+    Bayesian information criterion. The model predicts clusters of measurements, as any PSR does,
+    and its `latent` states weigh the measurements themselves. It takes episodes in memory, with
+    from 1 to 32 continuous components.
 
     Args:
         n_states: The most states. None leaves it to the data.
-        signals: What to model; by default everything.
+        signals: What to model. None is everything: observations, rewards, ends and masks.
+        random_state: Seeds the first states.
+
+    Attributes:
+        model_: The `PSR`, which `fit` sets.
+
+    Examples:
+        >>> levels = np.repeat([0.0, 5.0] * 10, 20)
+        >>> readings = np.random.default_rng(0).normal(levels)[:, None]
+        >>> episodes = psr_gym.Episodes.from_arrays([readings])
+        >>> psr_gym.GaussianLearner(random_state=0).fit(episodes).model_.rank
+        2
     """
 
     n_states: int | None = None
     signals: Signals | None = None
     random_state: Any = None
 
-    def fit(self, episodes: Any, y: Any = None) -> Self:
+    def _model_of(self, episodes: Episodes | Shards, sequences: Sequences, codec: Codec) -> PSR:
         require_episodes(episodes)
-        codec, sequences = fit_encode(episodes, self.signals or self.default_signals)
         if not suits(codec):
             raise ValueError(
                 f"GaussianLearner needs from 1 to {MAX_READINGS} continuous components"
             )
-        with one_blas_thread():
-            return self._finished(self.fit_readings(episodes, sequences, codec), episodes)
+        return self.fit_readings(cast(Episodes, episodes), sequences, codec)
 
     def fit_readings(self, episodes: Episodes, sequences: Sequences, codec: Codec) -> PSR:
-        most = (
-            _MOST_STATES
-            if self.n_states is None
-            else checks.whole_number("n_states", self.n_states)
-        )
+        most = _MOST_STATES if self.n_states is None else self.n_states
+        checks.whole_number("n_states", most)
         data, centre, spread = _data(episodes, sequences, codec)
-        sample, rng = (
-            data._replace(
-                inputs=data.inputs[:_SEARCH_STEPS],
-                readings=data.readings[:_SEARCH_STEPS],
-                labels=data.labels[:_SEARCH_STEPS],
-            ),
-            np.random.default_rng(self.random_state),
-        )
-        size, affordable = (
-            _FIRST_STATES,
-            min(_MOST_STATES, len(sample.inputs) // _STEPS_PER_STATE + 1),
-        )
+        sample, rng = data.beginning(_SEARCH_STEPS), np.random.default_rng(self.random_state)
+        size = _FIRST_STATES
+        affordable = min(_MOST_STATES, len(sample.inputs) // _STEPS_PER_STATE + 1)
         while True:
             counts = _best_merged(
                 _started(sample, min(size, affordable), codec.n_inputs, rng), sample, most

@@ -35,23 +35,34 @@ _START_STATES = (4, 32)  # Enough to differ, and few enough to climb quickly; sp
 
 @dataclass(eq=False, repr=False)
 class LikelihoodLearner(Learner):
-    """Fits an input-output HMM by Baum-Welch: transitions and emissions for each action.
+    """Fits an input-output hidden Markov model by Baum-Welch, and finds its number of states.
 
-    Split-merge finds the number of states: it splits them all in two and merges back those that
-    predict alike, which also escapes most local optima. Held-out data picks among several
-    starts, stops each run and sets the smoothing. The final model then sees all the data.
-    With more than 128 observation symbols, each symbol has a block of states to itself.
-    Where the data is too small to afford that, clusters of symbols share a block.
+    The model has transitions and emissions for each action, and its state is a belief over the
+    latent states. Split-merge finds their number: it splits all states in two and merges back those
+    that predict alike, which also escapes most local optima. Where an observation decides a much
+    later reward, the states are also split by which such cue was seen last. Held-out data picks
+    among several starts, stops each run and sets the smoothing. The final model then sees all the
+    data.
+
+    With more than 128 distinct observations, each has a block of states to itself. Where the data
+    is too small to afford that, clusters of observations share a block.
 
     Args:
         n_states: The most states that the model may have. None leaves it to the data.
-        effort: Scales the budget of arithmetic, which also grows with the data.
-        warm_start: Continue from the model of the previous `fit`, also on new data.
-        signals: What to model; by default everything.
-        thrifty: On much data, go past a small budget only for as long as more states clearly gain.
+        effort: Scales the amount of computation, which also grows with the data.
+        warm_start: Whether to continue from the model of the previous `fit`, also on new data.
+        signals: What to model. None is everything: observations, rewards, ends and masks.
+        random_state: Seeds the starts and the splits.
+        thrifty: Whether, on much data, to search on only for as long as more states clearly help.
 
     Attributes:
-        model_: The `PSR`, whose state is a belief over the latent states.
+        model_: The `PSR`, which `fit` sets.
+
+    Examples:
+        >>> episodes = psr_gym.Episodes.from_arrays([[0, 0, 1] * 10] * 20)
+        >>> model = psr_gym.LikelihoodLearner(n_states=3, random_state=0).fit(episodes).model_
+        >>> model.rank, model.score(episodes) > -0.05
+        (3, True)
     """
 
     n_states: int | None = None

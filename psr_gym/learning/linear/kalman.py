@@ -26,20 +26,28 @@ _CORRELATED = 0.2  # The least canonical correlation of a state, with ample data
 
 @dataclass(eq=False, repr=False)
 class KalmanLearner(BaseEstimator):
-    """Fits a linear system whose dynamics switch with the action and with unusual rewards.
+    """Learns a Kalman filter for the noisy continuous components of an observation.
 
-    The states start as the canonical correlates of past and future, as in subspace
-    identification, and expectation-maximisation then refines the system.
+    It fits a linear system whose dynamics switch with the action and with unusual rewards. The
+    states start as the canonical correlates of past and future, as in subspace identification, and
+    expectation-maximisation then refines the system.
 
     Args:
         most: The most hidden quantities.
-        iterations: The most, of expectation-maximisation.
+        iterations: The most iterations of expectation-maximisation.
         sampled_steps: The most steps to learn from, which bounds the time.
         rewards: Whether the dynamics may switch with the reward.
+        random_state: Seeds the sample of steps.
 
     Attributes:
-        tracker_: The `KalmanFilter`. It is None unless some continuous readings are noisy and yet
-            say something about later ones.
+        tracker_: The `KalmanFilter`, which `fit` sets. It is None unless some continuous readings
+            are noisy and yet say something about later ones.
+
+    Examples:
+        >>> noise = np.random.default_rng(0).normal(size=(2_000, 1))
+        >>> episodes = psr_gym.Episodes.from_arrays([noise])
+        >>> print(psr_gym.KalmanLearner(random_state=0).fit(episodes).tracker_)
+        None
     """
 
     most: int = 8
@@ -49,6 +57,18 @@ class KalmanLearner(BaseEstimator):
     random_state: Any = None
 
     def fit(self, episodes: Episodes, y: Any = None) -> Self:
+        """Fit the filter, and store it as `tracker_`.
+
+        Args:
+            episodes: The training data.
+            y: Ignored. It is there for scikit-learn's conventions.
+
+        Returns:
+            This learner.
+
+        Raises:
+            ValueError: If there are no episodes, or a parameter is out of range.
+        """
         require_episodes(episodes)
         for name in "most", "iterations", "sampled_steps":
             checks.whole_number(name, getattr(self, name))

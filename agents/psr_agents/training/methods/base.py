@@ -19,14 +19,21 @@ LATE = 2
 
 @dataclass(frozen=True, eq=False)
 class Task:
-    """What a method is asked to solve in one round.
+    """What a `Method` is asked to solve in one round of `train`.
 
     Attributes:
-        episodes: All so far. Those of the method's earlier rounds come first, unchanged.
-        discount: What to plan with. A round may ask for several, with the very same `episodes`.
-        rng: The source of all the method's chance, so that a seed repeats a run.
+        episodes: All the data so far. The episodes of earlier rounds come first, unchanged.
+        discount: The discount factor to plan with. A round may ask for several, with the very same
+            `episodes`.
+        rng: The source of all the method's randomness, so that a seed repeats a run.
         reward_input: Whether the policy may read the rewards that it gets.
-        endless: Whether episodes never end, so that a policy must outlast those so far.
+        endless: Whether episodes never end, so that a policy must work for longer than any so far.
+
+    Examples:
+        >>> episodes = psr_gym.collect(gym.make("psr_gym/Torus-v0", size=3), 300, seed=0)
+        >>> task = psr_agents.Task(episodes, 0.9, np.random.default_rng(0))
+        >>> type(psr_agents.Planning().learn(task)).__name__
+        'Policy'
     """
 
     episodes: Episodes
@@ -37,13 +44,24 @@ class Task:
 
 
 class Method:
-    """Turns episodes into a policy. A subclass implements `learn`.
+    """The base class of the ways to turn episodes into a policy, which `train` compares.
 
-    The loop works on a deep copy, which may keep what it has learned from round to round. It
-    raises `psr_gym.LimitError` if the problem is too large for it, and is then left out.
+    A subclass implements `learn`. `train` works on a deep copy, which may keep what it has learned
+    from round to round. A method raises `psr_gym.LimitError` if the problem is too large for it,
+    and is then left out.
 
     Attributes:
         looks_ahead: Whether it plans with the task's discount.
+
+    Examples:
+        >>> class TreesOnAFrameStack(psr_agents.Method):
+        ...     def learn(self, task):
+        ...         window = psr_gym.Window.of(task.episodes, 2)
+        ...         trees = psr_agents.FittedQ(10, 3, task.discount, random_state=0)
+        ...         return psr_agents.Policy(window, trees.fit(window.track(task.episodes)))
+        >>> env = gym.make("psr_gym/Torus-v0", size=3, max_episode_steps=10)
+        >>> psr_agents.train(env, 1_000, seed=0, methods=[TreesOnAFrameStack()]).method
+        'TreesOnAFrameStack'
     """
 
     looks_ahead = True
@@ -54,15 +72,39 @@ class Method:
         return type(self).__name__
 
     def precedence(self, episodes: Episodes) -> dict[int, int]:
-        """The horizons to try it at, given the first episodes. Lower numbers are tried sooner.
-        With none, it takes part only if no other method does."""
+        """Say at which planning horizons the method is worth trying, and how soon.
+
+        Args:
+            episodes: The first episodes of the run.
+
+        Returns:
+            A rank for each horizon, where lower ranks are tried sooner. With no horizon, the method
+            takes part only if no other method does.
+        """
         return {NEAR: 0, FAR: 1} if self.looks_ahead else {NEAR: 1}
 
     def learn(self, task: Task) -> Policy:
+        """Learn a policy. Each subclass implements this.
+
+        Args:
+            task: The data so far, and the discount to plan with.
+
+        Returns:
+            A policy that later calls do not change.
+        """
         raise NotImplementedError
 
     def explorer(self, task: Task, learned: Policy) -> Policy | None:
-        """The policy to explore with, or None for random play. By default, the one just learned."""
+        """Choose the policy that collects the next data, with some random actions mixed in.
+
+        Args:
+            task: The latest task.
+            learned: The policy that `learn` returned for it.
+
+        Returns:
+            By default `learned`. Another policy shares the steps with `learned`. None asks for
+            random play alone.
+        """
         return learned
 
 

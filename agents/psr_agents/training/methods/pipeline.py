@@ -14,11 +14,22 @@ from psr_gym.learning.base import Learner
 
 @dataclass
 class Pipeline(Method):
-    """Learns anew in each round, with any learner, and explores at random.
+    """The papers' method: explore at random, learn a PSR, and plan on its states.
 
-    Attributes:
-        learner: Such as `psr_gym.SpectralLearner()`.
-        agent: "fitted-q" or "point-based".
+    Use it to try one particular learner in `train`. It learns anew in each round.
+
+    Args:
+        learner: Any learner of a PSR, such as `psr_gym.SpectralLearner()`.
+        agent: "fitted-q" for `FittedQ`, or "point-based" for `PointBased`.
+
+    Raises:
+        ValueError: If `agent` is neither.
+
+    Examples:
+        >>> method = psr_agents.Pipeline(psr_gym.LikelihoodLearner(effort=0.1), "point-based")
+        >>> env = gym.make("psr_gym/Torus-v0", size=3, max_episode_steps=10)
+        >>> psr_agents.train(env, 1_000, seed=0, methods=[method]).method
+        'LikelihoodLearner and point-based'
     """
 
     learner: Learner

@@ -20,21 +20,34 @@ from psr_gym.model.psr import PSR
 
 @dataclass
 class Planning(Method):
-    """Fits an input-output HMM, warm-started from the previous round, and plans with `PointBased`.
+    """The model-based method of `train`: it learns a model with latent states, and plans on it.
 
-    Attributes:
-        effort: The learner's in one round. It is low because the search adds up over rounds.
+    The model is `LikelihoodLearner`'s input-output HMM, continued from the previous round, and the
+    planner is `PointBased`. It is the most data-efficient method where observations are discrete
+    and a few hundred states describe the problem.
+
+    Args:
+        effort: The learner's effort in one round. It is low because the search adds up over rounds.
         extra_states: The most latent states beyond one per observation. Planning time grows
-            with their square. Measurements get a tenth, or their noise would become states.
+            with their square. Continuous observations get a tenth, or their noise would become
+            states.
         most_transitions: The largest table of actions and pairs of observations to plan on.
         recurrences: Where observations are many, each must occur this often on average, or the
             model would only repeat its data.
         points: The fewest and the most states to plan at. More data tell more of them apart.
         steps_per_point: The steps of data that add one point.
         planning_work: The multiplications that one plan may take, which bounds how far ahead a
-            large model looks; but it gets the `fewest_iterations` that a near horizon needs.
-        caution: `PointBased`'s optimism for the policy, which so avoids what the model guesses.
-        optimism: The same for exploring: an untried action is worth the whole range of rewards.
+            large model looks.
+        fewest_iterations: The planner's iterations, however large the model is.
+        caution: `PointBased`'s optimism for the policy. Being negative, it avoids what the model
+            only guesses.
+        optimism: The same for exploring. At 1, an untried action is worth the range of the rewards.
+
+    Examples:
+        >>> env = gym.make("psr_gym/Torus-v0", size=3, max_episode_steps=10)
+        >>> result = psr_agents.train(env, 1_000, seed=0, methods=[psr_agents.Planning()])
+        >>> type(result.model).__name__, type(result.agent).__name__
+        ('PSR', 'PointBased')
     """
 
     name = "PSR and point-based planning"

@@ -27,21 +27,29 @@ from psr_gym.workers import one_blas_thread
 
 @dataclass
 class QLearning(Method):
-    """Trains a Q-network on the statistics that `HistoryLearner` selects, beside latent states:
-    a PSR's for each predictable part of the observation, with the `Visits` of the first, and a
-    Kalman filter's for noisy measurements.
+    """The model-free method of `train`: Q-learning of a small network on a learned memory.
 
-    It needs no model of the whole observation, so it suits large and continuous ones.
+    The memory holds the running statistics that `HistoryLearner` selects, the latent states of each
+    predictable part of the observation, and a Kalman filter of noisy measurements. It needs no
+    model of the whole observation, so it suits large and continuous ones.
 
-    Attributes:
-        frames: For a baseline that differs in memory alone: the network sees only this many of
-            the latest steps, or with 0 only the observation.
-        history, latent: Whether the memory has the statistics, and the PSRs and the filter, beside
-            the latest step.
-        few_actions, most_actions: With more, the statistics of each action, and then its `Visits`,
-            would outweigh all other features, and are left out.
-        long_wait: If the reward stays the same for so many steps, the far horizon is tried too.
+    Args:
+        frames: Makes a baseline that differs in memory alone: the network sees only this many of
+            the latest steps, or with 0 only the observation. None learns the memory.
+        history: Whether the memory has the selected statistics.
+        latent: Whether the memory has the latent states and the Kalman filter.
+        few_actions: With more actions, no statistic is kept for each action, since those would
+            outweigh all other features.
+        most_actions: With more actions, the memory has no `Visits`, for the same reason.
         refit_growth: The memory is learned again once the data have grown by this factor.
+        long_wait: If the reward stays the same for so many steps, a far horizon is tried too.
+
+    Examples:
+        >>> episodes = psr_gym.collect(gym.make("CartPole-v1"), 200, seed=0)
+        >>> task = psr_agents.Task(episodes, 0.9, np.random.default_rng(0))
+        >>> frame_stack = psr_agents.QLearning(frames=4)
+        >>> type(frame_stack.learn(task).tracker).__name__
+        'Window'
     """
 
     frames: int | None = None
@@ -113,14 +121,37 @@ class QLearning(Method):
 
 
 class FeatureLearning:
-    """The method `QLearning` on its own, for episodes that you gather yourself."""
+    """The method `QLearning` on its own, for a loop in which you gather the episodes yourself.
+
+    Args:
+        discount: The discount factor.
+        rng: The source of all its randomness.
+
+    Examples:
+        >>> env = gym.make("CartPole-v1")
+        >>> learning = psr_agents.FeatureLearning(0.9, np.random.default_rng(0))
+        >>> episodes = psr_gym.collect(env, 200, seed=0)
+        >>> policy = psr_agents.Policy(*learning.improve(episodes))
+        >>> more = psr_gym.collect(env, 100, policy, seed=1)
+        >>> tracker, network = learning.improve(psr_gym.Episodes.concatenate([episodes, more]))
+        >>> type(network).__name__
+        'QNetwork'
+    """
 
     def __init__(self, discount: float, rng: np.random.Generator) -> None:
         self._discount, self._rng = checks.real_number("discount", discount, high=1), rng
         self._method = QLearning()
 
     def improve(self, episodes: Episodes) -> tuple[Tracker, QNetwork]:
-        """Learn from all the episodes so far. What an earlier call returned stays as it was."""
+        """Continue to learn from more data.
+
+        Args:
+            episodes: All the episodes so far, with those of the previous call first.
+
+        Returns:
+            The memory, and the network that acts on it. What an earlier call returned stays as it
+            was.
+        """
         with one_blas_thread():
             policy = self._method.learn(Task(episodes, self._discount, self._rng))
         assert isinstance(policy.agent, QNetwork)

@@ -10,13 +10,22 @@ from psr_gym.learning.history.selection import HistoryLearner
 
 @dataclass
 class Scoring(Method):
-    """Selects the history that predicts the next reward, and takes the action that pays most.
+    """The greedy method of `train`: it predicts each action's next reward, and takes the best.
 
-    One network scores all actions from their own features, so it suits many actions that are
-    alike. It looks no further than one step, which makes it quick and exact where that is enough.
+    It selects the running statistics that predict that reward, and one network scores all actions
+    from their own features. So it suits many actions that are alike, and rewards that come at once
+    but depend on the distant past. It looks no further than one step.
 
-    Attributes:
-        refit_growth: The history is selected again once the data have grown by this factor.
+    Args:
+        refit_growth: The statistics are selected again once the data have grown by this factor.
+
+    Examples:
+        >>> rng = np.random.default_rng(0)
+        >>> seen, actions = rng.integers(2, size=(50, 9)), rng.integers(2, size=(50, 8))
+        >>> episodes = psr_gym.Episodes.from_arrays(seen, actions, 1.0 * (actions == seen[:, :1]))
+        >>> policy = psr_agents.Scoring().learn(psr_agents.Task(episodes, 0.9, rng))
+        >>> [int(policy.act(observation, reward=1)) for observation in (1, 0, 0)]
+        [1, 1, 1]
     """
 
     name = "Selected history and reward model"
