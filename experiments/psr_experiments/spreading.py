@@ -123,7 +123,7 @@ def _read(own: Path, job: dict) -> dict[str, Any]:
     for key in job | earlier:
         if earlier.get(key) != job.get(key):
             was, now = earlier.get(key), job.get(key)
-            cause = "by other code" if key == "code" else f"with {key} {was}, not {now}"
+            cause = "by other code" if key == "code" else f"with {key}={was}, not {now}"
             raise ValueError(f"{own} was run {cause}; {advice}")
     return record
 

@@ -231,6 +231,8 @@ def test_inspect_plots_a_model_that_stands_beside_others(command):
     psr_gym.learn(log, 0).beside_observation().save("both")
     assert "AutoLearner" in command("inspect both")
     assert imread("both.png").std() > 0.1
+    psr_gym.SideBySide([psr_gym.learn(log, 0, states=it) for it in (1, 2)]).save("parts")
+    assert "the first of 2 models" in command("inspect parts")
 
 
 def test_running_cases_get_forecasts_and_advice_and_a_log_gets_scores(command):

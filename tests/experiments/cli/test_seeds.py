@@ -50,7 +50,7 @@ def test_seeds_resume_and_are_summarised_and_never_mixed(monkeypatch, capsys):
     assert [value["mean"], value["sd"]] == pytest.approx([np.mean(means), np.std(means, ddof=1)])
     assert "Std. dev." in capsys.readouterr().out and Path("out/learning-curve.png").exists()
 
-    for options, named in ("--seeds 2 --steps 300", "steps 200, not 300"), ("", "--seeds"):
+    for options, named in ("--seeds 2 --steps 300", "steps=200, not 300"), ("", "--seeds"):
         assert run(options) == 1
         (message,) = capsys.readouterr().err.splitlines()
         assert named in message and "--force" in message

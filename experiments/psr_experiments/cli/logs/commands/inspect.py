@@ -38,7 +38,8 @@ def inspect(
     stored = load_any(model)
     policy = stored if isinstance(stored, Policy) else None
     tracker = stored.tracker if isinstance(stored, Policy) else stored
-    shown = None if isinstance(tracker, Agent) else next(models_in(tracker), None)
+    parts = [] if isinstance(tracker, Agent) else list(models_in(tracker))
+    shown = parts[0] if parts else None
     if (agent or pomdp) and (shown is None or not shown.has_latent_states):
         raise ValueError(
             f"{model} holds no hidden states, which --agent and --pomdp need; "
@@ -58,7 +59,7 @@ def inspect(
     if shown is None:
         return
     _draw(shown, policy, out, title)
-    say("", f"Wrote {out}.")
+    say("", f"Wrote {out}." + f" It shows the first of {len(parts)} models." * (len(parts) > 1))
     if pomdp is not None:
         shown.latent.save_pomdp(pomdp, discount)
         say(f"Wrote {pomdp}.")
