@@ -26,7 +26,7 @@ test-oldest: .venv-oldest/.test
 		.venv-oldest/bin/pytest -q $(OLDEST_TESTS)
 
 SPEED := env_speed interfaces data_speed denoising_speed splearn_speed hmmlearn_speed \
-	fitted_q_speed training_speed recurrent_ppo_speed scale cluster
+	fitted_q_speed training_speed recurrent_ppo_speed compile_time growth scale cluster
 
 bench: .venv/.peers
 	set -e; for name in $(SPEED); do \

@@ -12,19 +12,25 @@ from numba.core import event
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
-def kernel(function: Function) -> Function:
+def kernel(function: Function, inner: bool = False) -> Function:
     """Compile on first use and cache on disk. Kernels release the GIL, so threads scale.
 
     Sums may be reordered, which lets them vectorise; NaN and infinity keep their meaning.
     """
-    compiled = partial(
-        numba.njit, nogil=True, error_model="numpy", fastmath={"reassoc", "contract"}
-    )
+    options = {"nogil": True, "error_model": "numpy", "fastmath": {"reassoc", "contract"}}
+    # No kernel is called from C, and none that is `inner` from Python. Each such entry point
+    # would take about as long to compile as a small kernel itself.
+    compiled = partial(numba.njit, no_cfunc_wrapper=True, no_cpython_wrapper=inner, **options)
     # Numba writes beside the source, or else in the user's cache folder. If it can do neither,
     # each process compiles anew.
     with suppress(RuntimeError):
         return cast(Function, compiled(cache=True)(function))
     return cast(Function, compiled()(function))
+
+
+def inner_kernel(function: Function) -> Function:
+    """A kernel that only other kernels call. A call from Python would crash."""
+    return kernel(function, inner=True)
 
 
 def specialised(function: Any, *examples: Any) -> Callable[..., Any]:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from psr_gym import checks
-from psr_gym.jit import kernel
+from psr_gym.jit import inner_kernel, kernel
 
 UNSEEN = -1
 
@@ -48,7 +48,7 @@ def _integers(rows: np.ndarray) -> np.ndarray:
     return rows if rows.flags.carray else np.array(rows, order="C")
 
 
-@kernel
+@inner_kernel
 def _hash(rows: np.ndarray, row: int) -> int:
     mixed = np.uint64(1)
     for column in range(rows.shape[1]):
@@ -108,7 +108,7 @@ def _find_all(slots: np.ndarray, rows: np.ndarray) -> np.ndarray:
     return numbers
 
 
-@kernel
+@inner_kernel
 def _slot(slots: np.ndarray, key: int) -> int:
     """The slot that holds `key`, or the empty one where it belongs."""
     slot = key & (len(slots) - 1)

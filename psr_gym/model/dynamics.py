@@ -14,6 +14,7 @@ from psr_gym.model.filtering import Filter, filter_steps
 from psr_gym.model.parameters import Parameters
 
 TINY = np.finfo(float).tiny
+_WIDE = 128  # From this rank on, it pays to skip the latent states that a batch rules out.
 _CHUNK_ENTRIES = 1 << 17
 
 
@@ -111,7 +112,10 @@ class Dynamics:
         else:
             for action in np.flatnonzero(np.bincount(inputs)):
                 chosen = np.flatnonzero(inputs == action)
-                predicted[chosen, :-1] = states[chosen] @ self.readout[action]
+                own, readout = states[chosen], self.readout[action]
+                if self.rank > _WIDE and 2 * (used := (abs(own) > 1e-12).any(0)).sum() < self.rank:
+                    own, readout = own[:, used], readout[used]
+                predicted[chosen, :-1] = own @ readout
         np.maximum(predicted, 0.0, out=predicted)
         totals = predicted.sum(axis=1, keepdims=True)
         weights = np.where(totals > 1e-12, 1 - self._smoothing, 0.0)

@@ -8,7 +8,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from psr_gym.jit import kernel
+from psr_gym.jit import inner_kernel, kernel
 from psr_gym.model.operators import Operators
 
 _NEGLIGIBLE = 1e-18
@@ -55,7 +55,7 @@ class Filter(NamedTuple):
         return cls(matrices, weights, blocks, np.r_[edges + len(edges), members], vectors)
 
 
-@kernel
+@inner_kernel
 def _multiply(
     matrices: np.ndarray,
     weights: np.ndarray,

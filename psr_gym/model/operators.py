@@ -117,8 +117,8 @@ def _products(
     matrices, table, first, stop, weights, offsets = operators
     products = np.zeros((len(states), table.shape[1]))
     for row, action in enumerate(actions):
-        for source in np.flatnonzero(np.abs(states[row]) > _NEGLIGIBLE):
-            for outcome in range(table.shape[1]):
+        for source in range(states.shape[1]):
+            for outcome in range(table.shape[1] if abs(states[row, source]) > _NEGLIGIBLE else 0):
                 matrix, start = table[action, outcome], np.uint64(first[outcome])
                 offset, total = np.uint64(offsets[outcome]), 0.0
                 for column in range(np.uint64(stop[outcome]) - start):

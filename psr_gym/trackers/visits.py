@@ -6,7 +6,7 @@ import numpy as np
 
 from psr_gym import checks
 from psr_gym.data.steps import RESET, Steps
-from psr_gym.jit import kernel
+from psr_gym.jit import inner_kernel, kernel
 from psr_gym.storage import Record
 from psr_gym.trackers.base import Tracker
 
@@ -112,7 +112,7 @@ class Visits(Tracker):
         return f"Visits({self.model})"
 
 
-@kernel
+@inner_kernel
 def _visit(
     moves: np.ndarray,
     closeness: np.ndarray,
@@ -150,7 +150,7 @@ def _visit(
                     features[at] = min(one, features[at] + arrivals[state] * ahead)
 
 
-@kernel
+@inner_kernel
 def _total(closeness: np.ndarray, unvisited: np.ndarray) -> np.float32:
     total = np.float32(0)
     for state in range(len(closeness)):
@@ -158,7 +158,7 @@ def _total(closeness: np.ndarray, unvisited: np.ndarray) -> np.float32:
     return total
 
 
-@kernel
+@inner_kernel
 def _most(closeness: np.ndarray, unvisited: np.ndarray) -> np.float32:
     # In whole numbers, because a maximum of floats does not vectorise.
     most = np.int32(0)

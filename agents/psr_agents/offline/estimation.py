@@ -35,7 +35,7 @@ ASSUMPTION = "This assumes that the log holds whatever its actions were chosen o
 _EFFORT = 0.5
 _SEARCHES, _SEARCHED_STEPS = 3, 60_000  # The most, and the steps of all. Much data needs only one.
 _SHARP_PRIOR = 0.1
-_RESAMPLES = (6, 15)  # The fewest and the most models of resampled episodes.
+_MOST_RESAMPLES = 15  # Models of resampled episodes.
 _RESAMPLED_WORK, _RESAMPLED_PASSES = 3e9, 8  # In the units of `Corpus.work`; passes of Baum-Welch.
 _SIMULATED_STEPS, _SIMULATED_ENTRIES = (3_000, 15_000), 3e6  # For each model; fewer in a large one.
 _FEWEST_COPIES, _MOST_TURNS = 30, 8
@@ -90,12 +90,14 @@ class Estimator:
 
     Attributes:
         learners: Each finds latent states of its own, so that a flaw in one model shows as doubt.
+        fewest_resamples: However large the models are. An interval needs more than a choice does.
     """
 
     episodes: Episodes
     objective: Objective
     rng: np.random.Generator
     learners: list[LikelihoodLearner]
+    fewest_resamples: int = 6
 
     def __post_init__(self) -> None:
         codec, sequences = fit_encode(self.episodes, Signals())
@@ -106,7 +108,8 @@ class Estimator:
             tries = np.asarray(habits_of(counts.model(), self.episodes))
             structures.append(_Structure(counts, tries < _FEWEST_TRIES))
         self.model = structures[0].counts.model()
-        n_resamples = int(np.clip(_RESAMPLED_WORK * len(structures) / corpus.work, *_RESAMPLES))
+        affordable = int(_RESAMPLED_WORK * len(structures) / corpus.work)
+        n_resamples = min(max(affordable, self.fewest_resamples), _MOST_RESAMPLES)
         self._resamples = [
             (structure, sequences[self.rng.integers(n_episodes, size=n_episodes)])
             for structure in islice(cycle(structures), n_resamples)

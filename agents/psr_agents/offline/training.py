@@ -170,11 +170,11 @@ def train_offline(
         if not candidates:
             raise LimitError(" ".join(notes))
         learners = warm_learners(both, rng)
-        judge = Estimator(choosing, objective, rng, deepcopy(learners))
+        judge = Estimator(choosing, objective, rng, deepcopy(learners), fewest_resamples=3)
         best = _chosen(candidates, judge)
-        relearned = learned(best.method, _with_rewards(both), best.discount, rng)
-        # More episodes usually help, but a fit can also go wrong by chance.
-        policy = _chosen([best._replace(policy=relearned), best], judge).policy
+        policy = learned(best.method, _with_rewards(both), best.discount, rng)
+        if len(learners) > 1:  # More episodes usually help, but a fit to few can go wrong.
+            policy = _chosen([best._replace(policy=policy), best], judge).policy
         value = Estimator(valuing, objective, rng, learners).value(policy)
 
     if len(usable) > len(episodes):

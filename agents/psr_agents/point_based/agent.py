@@ -188,5 +188,8 @@ def _best_products(vectors: np.ndarray, states: np.ndarray) -> np.ndarray:
                 if abs(share) > 1e-7:
                     for vector in range(len(products)):
                         products[vector] += share * vectors[action, entry, vector]
-            best[row, action] = products.max()
+            highest = products[0]
+            for product in products:
+                highest = max(highest, product)
+            best[row, action] = highest
     return best

@@ -9,7 +9,7 @@ from psr_gym.jit import kernel
 from psr_gym.model.perceptron import OUTLIER
 from psr_gym.trackers.base import Tracker
 
-_MAX_KEPT_BYTES = 1 << 30  # Features beyond this are computed again when needed.
+_MAX_KEPT_BYTES = 1 << 29  # Features beyond this are computed again when needed.
 _NEGLIGIBLE = 1e-3  # Of a flag or a probability.
 
 
@@ -74,11 +74,12 @@ class FeatureStore:
 def _compressed(
     features: np.ndarray, is_dense: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    counts = np.zeros(len(features), np.int64)
+    counts, size = np.zeros(len(features), np.int64), 0
     for row in range(len(features)):
         for column in range(features.shape[1]):
             counts[row] += is_dense[column] | (abs(features[row, column]) > _NEGLIGIBLE)
-    columns, values = np.empty(counts.sum(), np.uint32), np.empty(counts.sum(), np.float32)
+        size += counts[row]
+    columns, values = np.empty(size, np.uint32), np.empty(size, np.float32)
     at = 0
     for row in range(len(features)):
         for column in range(features.shape[1]):

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from itertools import permutations
 
 from psr_agents.policy import Policy
 from psr_agents.training.evidence import (
@@ -90,10 +91,17 @@ class Contest:
         state, evidence = self._state, self._state.evidence
         estimates = {each: evidence.estimate(own.policy) for each, own in scores.items()}
         assured = {each: it for each, it in estimates.items() if it is not None}
-        best, leader = max(assured, key=lambda each: assured[each].assured), next(iter(scores))
-        if assured[best].assured > assured[leader].mean or clearly_beats(
-            scores[best], scores[leader], True
-        ):
+        # A method's farther horizon learns more slowly, so it must clearly beat its nearer one.
+        slower = {
+            far
+            for far, near in permutations(scores, 2)
+            if _outlooks(far, near) and not clearly_beats(scores[far], scores[near], paired=True)
+        }
+        leader = next(iter(scores))
+        eligible = [each for each in assured if each == leader or each not in slower]
+        best = max(eligible, key=lambda each: assured[each].assured)
+        is_ahead = assured[best].assured > assured[leader].mean
+        if is_ahead or clearly_beats(scores[best], scores[leader], paired=True):
             leader = best
         state.leader, state.standings[leader] = leader, Standing()
         random = evidence.estimate(evidence.contenders.index(RANDOM))
@@ -107,10 +115,11 @@ class Contest:
             )
             # So does one that leaves a rival nearer to random play than to the leader.
             is_worse |= bool(random and 2 * scores[rival].mean < scores[leader].mean + random.mean)
-            standing.losses = standing.losses + 1 + is_worse if has_lost else 0
-            standing.tries += 1
+            is_excused = not state.round and self._starts_slowly(rival, leader)
+            standing.losses = standing.losses + 1 + is_worse if has_lost and not is_excused else 0
+            standing.tries += not is_excused
             is_behind = self._is_behind(standing)
-            is_promising = _outlooks(rival, leader) and not is_behind
+            is_promising = is_excused or (_outlooks(rival, leader) and not is_behind)
             standing.next_round = state.round + (is_promising or self._settings.rests[is_behind])
 
     def beats_random(self) -> bool:
@@ -173,6 +182,11 @@ class Contest:
         """Discard the evidence, which no longer holds, and give every contender a new chance."""
         self._state.evidence = Evidence(self._state.evidence.contenders)
         self._state.standings = {}
+
+    def _starts_slowly(self, rival: Contender, leader: Contender) -> bool:
+        """Whether random play is enough for the leader, and the rival needs data of its own."""
+        methods = {method.name: method for method in self._methods}
+        return methods[rival.method].starts_slowly and not methods[leader.method].looks_ahead
 
     def _is_behind(self, standing: Standing) -> bool:
         return standing.losses > 0 or standing.tries >= self._settings.losses

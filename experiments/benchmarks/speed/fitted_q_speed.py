@@ -3,10 +3,12 @@
 Both get the same transitions, tree settings, iterations and cores, and the plain loop does without
 threads where a trial shows that to be quicker. The states are exact predictive states of Torus with
 a uniform start and slipping moves, so few repeat. Each seed has its own layout.
+FittedQ runs with its default of two builds, and with the textbook's build in every iteration.
 Run `--sizes 200000 --seeds 1` for the largest size.
 """
 
 from functools import cache
+from itertools import product
 from timeit import timeit
 
 import gymnasium as gym
@@ -72,10 +74,10 @@ def problem(transitions, seed, side):
     return env, psr_gym.collect(env, transitions, seed=seed)
 
 
-def compare(transitions, seed, side, iterations):
+def compare(transitions, seed, side, iterations, builds):
     """Seconds to fit, mean return, and seconds to act: the plain loop's, then FittedQ's."""
     env, episodes = problem(transitions, seed, side)
-    agent = FittedQ(n_iterations=iterations, random_state=seed)
+    agent = FittedQ(n_iterations=iterations, n_builds=builds, random_state=seed)
     settings = clone(agent).set_params(n_jobs=quickest_threads(transitions, side))
     forests, plain_seconds = timed(plain_loop, episodes, settings, seed)
     _, seconds = timed(agent.fit, episodes)
@@ -90,13 +92,13 @@ def compare(transitions, seed, side, iterations):
     return (plain_seconds, seconds), returns, (predict, act)
 
 
-def row(size, seeds, side, iterations):
-    results = [compare(size, seed, side, iterations) for seed in range(seeds)]
+def row(size, seeds, side, iterations, builds):
+    results = [compare(size, seed, side, iterations, builds) for seed in range(seeds)]
     (plain, fit), (plain_return, own_return), (predict, act) = np.mean(results, axis=0)
     fitting = f"{plain:.2f} s", f"{fit:.2f} s", f"{plain / fit:.1f}"
     returns = f"{plain_return:,.0f}", f"{own_return:,.0f}", f"{own_return / plain_return:.1%}"
     acting = f"{predict * 1e3:.1f} ms", f"{act * 1e6:.0f} us", f"{predict / act:.0f}"
-    return f"{size:,}", *fitting, *returns, *acting
+    return f"{size:,}", builds or "All", *fitting, *returns, *acting
 
 
 if __name__ == "__main__":
@@ -108,7 +110,8 @@ if __name__ == "__main__":
     sizes, seeds = ([300], 1) if options.quick else (options.sizes, options.seeds)
     iterations = 5 if options.quick else FittedQ().n_iterations
 
-    compare(200, 0, side=2, iterations=2)  # Compile first.
-    header = ["Transitions", "Plain fit", "`FittedQ.fit`", "Speed-up", "Plain return"]
+    compare(200, 0, side=2, iterations=2, builds=1)  # Compile first.
+    header = ["Transitions", "Builds", "Plain fit", "`FittedQ.fit`", "Speed-up", "Plain return"]
     header += ["`FittedQ` return", "Share", "`predict`", "`act`", "Speed-up"]
-    markdown(header, (row(size, seeds, options.side, iterations) for size in sizes))
+    cases = product(sizes, (FittedQ().n_builds, None))
+    markdown(header, (row(size, seeds, options.side, iterations, it) for size, it in cases))

@@ -1,7 +1,8 @@
 """One iteration of likelihood training (E and M step) beside hmmlearn's, with one action.
 
 Both get the same sequences and parameters. hmmlearn runs its faster implementation, "scaling",
-which uses one core; psr-gym uses two. Each time is the best of several, taken in turns.
+which uses one core; psr-gym runs on one and on all. Each time is the best of several, taken
+in turns.
 """
 
 import logging
@@ -9,6 +10,7 @@ from dataclasses import replace
 
 import numpy as np
 from hmmlearn.hmm import CategoricalHMM
+from joblib import parallel_config
 
 import psr_gym
 from benchmarks.yardsticks import command_line, markdown, seconds_of
@@ -17,6 +19,7 @@ from psr_gym.data.symbols.signals import OBSERVATIONS_ONLY
 from psr_gym.learning.latent import starts
 from psr_gym.learning.latent.counts import SHARED
 from psr_gym.learning.latent.expectation import Corpus
+from psr_gym.workers import one_blas_thread
 
 SYMBOLS, LENGTH, TRAINING_ITERATIONS = 16, 200, 100
 
@@ -48,12 +51,15 @@ def compare(corpus, counts, repeats):
     sequences = corpus.sequences
     data = sequences.outcomes[sequences.actions >= 0, None], sequences.lengths
     gap = abs(peer_of(counts).score(*data) / corpus.n_steps - corpus.score(counts))
-    ours, theirs = [], []
+    ours, alone, theirs = [], [], []
     for _ in range(repeats):
         theirs.append(seconds_of(peer_of(counts).fit, *data))
         # A copy has no cached factors, so each call makes them: that is the M step.
         ours += [seconds_of(corpus.expectation, replace(counts)) for _ in range(3)]
-    return 1e3 * min(ours), 1e3 * min(theirs), f"{min(theirs) / min(ours):.1f}", f"{gap:.0e}"
+        with parallel_config(n_jobs=1), one_blas_thread():
+            alone += [seconds_of(corpus.expectation, replace(counts)) for _ in range(3)]
+    ratios = (f"{min(theirs) / min(own):.1f}" for own in (alone, ours))
+    return 1e3 * min(alone), 1e3 * min(theirs), *ratios, f"{gap:.0e}"
 
 
 def rows(sizes, steps, repeats):
@@ -73,5 +79,6 @@ if __name__ == "__main__":
     quick = command_line(__doc__).parse_args().quick
     size = ((16, 64), 20_000, 3) if quick else ((16, 64, 128, 256), 50_000, 3)
     logging.getLogger("hmmlearn").setLevel(logging.ERROR)
-    header = ["States", "HMM", "psr-gym, ms", "hmmlearn, ms", "Times faster"]
+    header = ["States", "HMM", "psr-gym on one core, ms", "hmmlearn, ms", "Times faster"]
+    header.append("On all cores")
     markdown([*header, "Gap in log-likelihood per step"], rows(*size))

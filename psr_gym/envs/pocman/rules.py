@@ -9,7 +9,7 @@ import numpy as np
 from psr_gym.envs.base import PLACE, RESTART, SYMBOL
 from psr_gym.envs.pocman.mazes import EAST, MAX_GHOSTS, MAX_HEIGHT, NORTH, SOUTH, STRIDE, WEST
 from psr_gym.envs.streams import random_bits
-from psr_gym.jit import kernel
+from psr_gym.jit import inner_kernel, kernel
 
 # The state, after PocMan's cell (PLACE) and the last observation (SYMBOL).
 LAST_ACTION, POWER, GHOSTS = 2, 3, 4
@@ -99,7 +99,7 @@ def rollout_action(maze: np.void, state: np.ndarray, stream: np.ndarray) -> int:
     return _pick(preferred if preferred else legal, random_bits(stream))
 
 
-@kernel
+@inner_kernel
 def _move_ghost(
     maze: np.void, cell: int, heading: int, pocman: int, power: int, bits: int
 ) -> tuple[int, int]:
@@ -120,7 +120,7 @@ def _move_ghost(
     return target, NO_DIRECTION
 
 
-@kernel
+@inner_kernel
 def _sense(maze: np.void, state: np.ndarray) -> int:
     cell = state[PLACE]
     observation = maze["exits"][cell] << _EXIT_BITS
@@ -136,18 +136,18 @@ def _sense(maze: np.void, state: np.ndarray) -> int:
     return observation | (food & (0b111 << x >> 1) != 0) << _SMELL_BIT
 
 
-@kernel
+@inner_kernel
 def _offset(origin: int, cell: int) -> tuple[int, int]:
     """How far north and east of `origin` a cell lies."""
     return cell // STRIDE - origin // STRIDE, cell % STRIDE - origin % STRIDE
 
 
-@kernel
+@inner_kernel
 def _without_reverse(directions: int, heading: int) -> int:
     return directions if heading == NO_DIRECTION else directions & ~(1 << (heading ^ 2))
 
 
-@kernel
+@inner_kernel
 def _pick(directions: int, bits: int) -> int:
     """One of the directions, chosen by the top 32 of 53 random bits."""
     count = (directions & 1) + (directions >> 1 & 1) + (directions >> 2 & 1) + (directions >> 3)

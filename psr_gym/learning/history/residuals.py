@@ -28,7 +28,7 @@ class Candidates(NamedTuple):
     def of(cls, values: np.ndarray) -> "Candidates":
         """The numbers take the place of `values`."""
         steps = np.random.default_rng(0).permutation(values.shape[1])[:_SURVEYED]
-        return cls(values, *_encode(values, np.sort(values[:, steps], axis=1)))
+        return cls(values, *_encode(values, np.sort(values.take(steps, axis=1), axis=1)))
 
     def take(self, chosen: np.ndarray) -> "Candidates":
         return Candidates(*(part[chosen] for part in self))
@@ -110,8 +110,8 @@ class Residuals:
             order, edges = self.contexts[context]
             cells = np.empty(len(order), np.int64)
             cells[order] = np.repeat(np.arange(len(edges) - 1), np.diff(edges))
-            cells = np.unique(cells * 256 + candidates.codes[chosen], return_inverse=True)[1]
-            fit = _table_fit(cells, self._folds, self.errors)
+            met, cells = np.unique(cells * 256 + candidates.codes[chosen], return_inverse=True)
+            fit = _table_fit(cells, len(met), self._folds, self.errors)
         gains = np.add.reduceat(fit * (2 * self.errors - fit), self._blocks)
         totals, doubts = gains.sum(axis=0), gains.std(axis=0) * np.sqrt(len(gains))
         is_clear = (totals > _SIGNIFICANT * doubts) & (totals > least * self._unexplained)
@@ -130,12 +130,13 @@ def _encode(values: np.ndarray, surveyed: np.ndarray) -> tuple[np.ndarray, np.nd
     codes, is_binned = np.empty(values.shape, np.uint8), np.zeros(len(values), np.bool_)
     edges = np.empty(surveyed.shape[1], np.float32)
     for row in range(len(values)):
-        own, code, n_known, n_edges = values[row], codes[row], 0, 0
+        own, code, n_known, n_edges, is_whole = values[row], codes[row], 0, 0, True
         for value in surveyed[row]:
             n_known += not np.isnan(value)
             if not np.isnan(value) and (not n_edges or value > edges[n_edges - 1]):
                 edges[n_edges], n_edges = value, n_edges + 1
-        if n_edges >= _MOST_CODES or (n_edges > _BINS and (edges[:n_edges] % 1).any()):
+                is_whole &= value % 1 == 0
+        if n_edges >= _MOST_CODES or (n_edges > _BINS and not is_whole):
             low, high = surveyed[row, n_known // 50], surveyed[row, n_known - 1 - n_known // 50]
             n_edges, is_binned[row] = _BINS, True
             for edge in range(_BINS):
@@ -209,9 +210,11 @@ def _table_gains(
 
 
 @kernel
-def _table_fit(cells: np.ndarray, folds: np.ndarray, errors: np.ndarray) -> np.ndarray:
+def _table_fit(
+    cells: np.ndarray, n_cells: int, folds: np.ndarray, errors: np.ndarray
+) -> np.ndarray:
     """For each step, its cell's shrunken mean in the other folds."""
-    sums = np.zeros((cells.max() + 1, N_FOLDS + 1, errors.shape[1]), np.float32)
+    sums = np.zeros((n_cells, N_FOLDS + 1, errors.shape[1]), np.float32)
     counts, fit = np.zeros(sums.shape[:2], np.float32), np.empty_like(errors)
     for at in range(len(cells)):
         for fold in (np.int64(folds[at]), np.int64(N_FOLDS)):

@@ -22,6 +22,7 @@ from psr_gym.trackers.history.tracker import History, latest
 from psr_gym.workers import one_blas_thread
 
 _TOLD = 0.2  # The share of a change's variance that the previous change may leave unexplained.
+_FEW_COMPONENTS = 3  # What so few tell together, the selection finds one by one.
 _NARROW = 64  # Features of the latest step, up to which all are shown though none is asked for.
 
 
@@ -142,7 +143,9 @@ class HistoryLearner(BaseEstimator):
         residuals = survey.residuals(at_first, observed, beside, self.rewards_only, rng)
         streams = [latest(it.statistic) for it in grammar.streams]
         changes = [] if self.rewards_only else _changes(grammar, survey)
-        varying, present = [it for it in streams if it in present] + changes, present + changes
+        is_narrow = at_first.n_shared <= _NARROW and not self.rewards_only
+        shown = changes + (_step_before(grammar, present) if is_narrow else [])
+        varying, present = [it for it in streams if it in present] + shown, present + shown
         select(survey, residuals, varying, varying, self.most)
 
         kinds = CLEAR_REWARDS if changes and _tell_the_next(changes, survey) else ALL_TARGETS
@@ -175,6 +178,15 @@ def _changes(grammar: Grammar, survey: Survey) -> list[Statistic]:
         for it, values in zip(readings, survey.values(readings), strict=True)
         if not is_noisy(values)
     ]
+
+
+def _step_before(grammar: Grammar, present: list[Statistic]) -> list[Statistic]:
+    """The labels of the step before the latest, where an observation has several. They show what
+    has just moved, but only all together, so none of them would be selected alone."""
+    labels = [it.statistic for it in grammar.streams if it.is_label]
+    labels = [it for it in labels if latest(it) in present]
+    is_composite = sum(it.kind == Kind.READING for it in labels) > _FEW_COMPONENTS
+    return [Statistic(Kind.LAG, it, 1) for it in labels] if is_composite else []
 
 
 def _tell_the_next(changes: list[Statistic], survey: Survey) -> bool:

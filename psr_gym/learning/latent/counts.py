@@ -75,6 +75,11 @@ class LatentCounts:
     def n_states(self) -> int:
         return self.starts.shape[1]
 
+    @property
+    def is_chain(self) -> bool:
+        """Whether each observation reveals the state."""
+        return self.groups is not None and bool(np.diff(self.groups).all())
+
     @cached_property
     def occupancy(self) -> np.ndarray:
         """The expected number of visits to each state."""
@@ -207,7 +212,7 @@ class LatentCounts:
     def model(self) -> PSR:
         """The PSR whose state is the belief over the latent states."""
         transitions, emissions, starts = (
-            _normalised(array.astype(float), axis)
+            _normalised(array, axis, float)
             for array, axis in zip(self.parameters[:3], (2, 1, 1), strict=True)
         )
         opened = np.average(starts[self.codec.resets[:, 2]], 0, self.codec.reset_counts)
@@ -230,5 +235,5 @@ def affordable_states(codec: Codec, n_inputs: int) -> int:
     return max(1, int((root - per_state) / 2))
 
 
-def _normalised(weights: np.ndarray, axis: int) -> np.ndarray:
-    return weights / weights.sum(axis, keepdims=True).clip(_TINY)
+def _normalised(weights: np.ndarray, axis: int, dtype: type | None = None) -> np.ndarray:
+    return weights / weights.sum(axis, dtype, keepdims=True).clip(_TINY)

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from psr_gym.jit import kernel
+from psr_gym.jit import inner_kernel, kernel
 
 _NEGLIGIBLE = np.float32(1e-4)  # Less likely states leave the belief, which keeps it sparse.
 _NOTABLE = np.float32(0.02)  # A pair's merge is weighed only where one is this likely, for speed.
@@ -50,13 +50,9 @@ class Beliefs(NamedTuple):
     scales: np.ndarray
 
 
-@kernel
 def _room_for(parameters: HMM, bounds: np.ndarray) -> Beliefs:
-    longest, widest = 0, 0
-    for sequence in range(len(bounds) - 1):
-        longest = max(longest, bounds[sequence + 1] - bounds[sequence])
-    for first, stop in parameters.blocks:
-        widest = max(widest, stop - first)
+    longest = int((bounds[1:] - bounds[:-1]).max(initial=0))
+    widest = int((parameters.blocks[:, 1] - parameters.blocks[:, 0]).max())
     size = longest * widest + parameters.starts.shape[1] + 1
     return Beliefs(
         np.zeros(longest + 1, np.uint64),
@@ -66,13 +62,13 @@ def _room_for(parameters: HMM, bounds: np.ndarray) -> Beliefs:
     )
 
 
-@kernel
+@inner_kernel
 def _four(array: np.ndarray, at: int) -> tuple:
     """Rows are taken four at a time, which shares each load and store of the vector they meet."""
     return array[at], array[at + _ONE], array[at + _TWO], array[at + _THREE]
 
 
-@kernel
+@inner_kernel
 def _forward(parameters: HMM, actions: np.ndarray, outcomes: np.ndarray, beliefs: Beliefs) -> float:
     """Fill `beliefs` for one sequence, and return its log-likelihood."""
     transitions, emissions, starts, blocks = parameters
@@ -116,7 +112,7 @@ def _forward(parameters: HMM, actions: np.ndarray, outcomes: np.ndarray, beliefs
     return log_likelihood + np.log(product)
 
 
-@kernel
+@inner_kernel
 def _backward(
     parameters: HMM,
     actions: np.ndarray,
@@ -178,11 +174,17 @@ def _backward(
         counts.starts[outcomes[0], states[entry]] += weights[entry] * future[states[entry]]
 
 
-@kernel
 def expect(parameters: HMM, run: Run, counts: HMM, counting: bool) -> tuple[float, float]:
     """The log-likelihood of a run, and the number of likely states at all positions together.
     If `counting`, its expected counts are added to `counts`."""
-    beliefs, log_likelihood, entries = _room_for(parameters, run.bounds), 0.0, 0.0
+    return _expect(parameters, run, _room_for(parameters, run.bounds), counts, counting)
+
+
+@kernel
+def _expect(
+    parameters: HMM, run: Run, beliefs: Beliefs, counts: HMM, counting: bool
+) -> tuple[float, float]:
+    log_likelihood, entries = 0.0, 0.0
     for sequence in range(len(run.bounds) - 1):
         start, end = run.bounds[sequence], run.bounds[sequence + 1]
         actions, outcomes = run.actions[start:end], run.outcomes[start:end]
@@ -193,7 +195,6 @@ def expect(parameters: HMM, run: Run, counts: HMM, counting: bool) -> tuple[floa
     return log_likelihood, entries
 
 
-@kernel
 def merge_losses(parameters: HMM, run: Run, occupancy: np.ndarray) -> np.ndarray:
     """The log-likelihood lost by merging each pair of states, to be added to its transpose.
 
@@ -202,13 +203,32 @@ def merge_losses(parameters: HMM, run: Run, occupancy: np.ndarray) -> np.ndarray
     their two terms by (a_i + a_j) e b, with e and b averaged by `occupancy`. That changes nothing
     if the states differ only in their past, only in their emissions, or only in their future.
     """
+    n_states, beliefs = len(occupancy), _room_for(parameters, run.bounds)
+    losses, ratios = np.zeros((n_states, n_states)), np.ones((n_states, n_states))
+    arriving, uses = parameters.transitions.mT.copy(), np.zeros(n_states, np.int64)
+    vectors = tuple(np.empty((6, n_states), np.float32))
+    _weigh_merges(parameters, run, beliefs, occupancy, arriving, vectors, uses, losses, ratios)
+    return losses - np.log(ratios)
+
+
+@kernel
+def _weigh_merges(
+    parameters: HMM,
+    run: Run,
+    beliefs: Beliefs,
+    occupancy: np.ndarray,
+    arriving: np.ndarray,
+    vectors: tuple,
+    uses: np.ndarray,
+    losses: np.ndarray,
+    ratios: np.ndarray,
+) -> None:
+    """Multiply each pair's `ratios` by what its merge keeps of the likelihood. After so many
+    `uses` of a state, its row is moved into `losses`."""
     transitions, emissions, _, blocks = parameters
     (actions, outcomes, bounds), n_states = run, len(occupancy)
-    beliefs, arriving = _room_for(parameters, bounds), transitions.transpose(0, 2, 1).copy()
     offsets, states, weights, _ = beliefs
-    losses, ratios = np.zeros((n_states, n_states)), np.ones((n_states, n_states))
-    uses = np.zeros(n_states, np.int64)
-    past, emitted, future, earlier, posterior, counted = np.empty((6, n_states), np.float32)
+    past, emitted, future, earlier, posterior, counted = vectors
     for sequence in range(len(bounds) - 1):
         start, end = bounds[sequence], bounds[sequence + 1]
         _forward(parameters, actions[start:end], outcomes[start:end], beliefs)
@@ -263,4 +283,3 @@ def merge_losses(parameters: HMM, run: Run, occupancy: np.ndarray) -> np.ndarray
                     for source in range(low, high):
                         earlier[source] += share * arriving[action, state, source]
             future, earlier = earlier, future
-    return losses - np.log(ratios)

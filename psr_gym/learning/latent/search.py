@@ -78,6 +78,8 @@ class Search:
         self, counts: LatentCounts, iterations: int = _MAX_ITERATIONS, keep_last: bool = False
     ) -> Scored:
         """Baum-Welch with momentum. Returns the best iterate on held-out data, or the last."""
+        if counts.is_chain:  # Nothing is hidden, so the first iteration is the last to gain.
+            iterations = 1
         began, gained_at = self.work, 0
         best = previous = None
         record = likelihood = -np.inf

@@ -9,7 +9,7 @@ from psr_gym import checks
 from psr_gym.data.actions import ActionLayout
 from psr_gym.data.spaces import Layout
 from psr_gym.data.steps import RESET, Steps
-from psr_gym.jit import kernel
+from psr_gym.jit import inner_kernel, kernel
 from psr_gym.trackers.history.statistics import EXACT, Kind, Statistic
 
 MAX_MEMORY = 1 << 24  # Numbers, for one copy of an environment.
@@ -170,7 +170,7 @@ def evaluate(
     return values
 
 
-@kernel
+@inner_kernel
 def _remember(
     node: np.ndarray,
     number: float,
@@ -224,7 +224,7 @@ def _remember(
             values[first + choice, at] = shown
 
 
-@kernel
+@inner_kernel
 def _symbol(rows: np.ndarray, row: int, readings: np.ndarray) -> float:
     code, n_missing = 0, 0
     for place in range(rows.shape[1]):
@@ -234,7 +234,7 @@ def _symbol(rows: np.ndarray, row: int, readings: np.ndarray) -> float:
     return np.nan if n_missing else code % EXACT
 
 
-@kernel
+@inner_kernel
 def _slot(key: float, slots: int) -> int:
     if not abs(key) <= EXACT:
         return -1

@@ -85,6 +85,9 @@ def test_an_action_that_the_log_never_tried_in_a_state_is_not_taken_there():
     advice = policy.advise(read_log(pd.DataFrame(running), like=episodes))
     assert advice["action"].tolist() == ["b", "c"]
     assert advice["value of c"].isna().tolist() == [True, False]
+    one_ended = pd.DataFrame(running | {"action": ["a"] * 3 + [None], "reward": [-2] * 3 + [None]})
+    one_ended["terminated"] = [False, True, False, False]
+    assert policy.advise(read_log(one_ended, like=episodes)).index.tolist() == [1]
 
 
 @pytest.mark.slow

@@ -52,6 +52,8 @@ class Method:
 
     Attributes:
         looks_ahead: Whether it plans with the task's discount.
+        starts_slowly: Whether it learns poorly from random play alone. Its first loss to a method
+            that does not look ahead is then forgiven.
 
     Examples:
         >>> class TreesOnAFrameStack(psr_agents.Method):
@@ -65,6 +67,7 @@ class Method:
     """
 
     looks_ahead = True
+    starts_slowly = False
 
     @property
     def name(self) -> str:

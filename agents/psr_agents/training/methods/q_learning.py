@@ -52,6 +52,8 @@ class QLearning(Method):
         'Window'
     """
 
+    starts_slowly = True
+
     frames: int | None = None
     history: bool = True
     latent: bool = True
@@ -116,7 +118,7 @@ class QLearning(Method):
         # In an episode that never ends, every state has soon been visited.
         can_visit = n_actions <= self.most_actions and not task.endless
         if self.latent and self._parts.models_ and can_visit:
-            latent[0] = Visits(latent[0], recent=True)
+            latent[0] = Visits(latent[0])
         return SideBySide([shown, *latent]) if latent else shown
 
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from psr_agents.policy import Policy
+from psr_agents.policy import Policy, best_actions
 from psr_experiments.cli.logs.row_tables import by_row
 from psr_gym import checks
 from psr_gym.data.episodes import Episodes
@@ -88,9 +88,6 @@ def _next_steps(model: PSR, episodes: Episodes) -> tuple[np.ndarray, np.ndarray,
 def _advice(policy: Policy, log: Log) -> Columns:
     values = policy.action_values(log.episodes)[log.episodes.step_positions]
     names = action_names(policy.tracker.action_layout)
-    yield (
-        "policy action",
-        np.array(names, object)[np.nan_to_num(values, nan=-np.inf).argmax(axis=1)],
-    )
+    yield "policy action", np.array(names, object)[best_actions(values)]
     if len(names) <= _MOST_VALUED:
         yield from zip((f"value of {name}" for name in names), values.T.astype("f4"), strict=True)

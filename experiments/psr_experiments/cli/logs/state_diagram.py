@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.text import Text
 
-from psr_agents.policy import Policy
+from psr_agents.policy import Policy, best_actions
 from psr_experiments.cli.logs.arrows import Arrows
 from psr_experiments.cli.logs.summary import short, size_of
 from psr_gym.model.forecasts import shares_of
@@ -76,10 +76,9 @@ class Described:
     def _choices(self, policy: Policy) -> np.ndarray:
         """(states, actions): how often the policy would take each, in runs of the usual actions."""
         runs = self.model.sample(_RUN_STEPS, self.model.usual_policy(0), seed=0)
-        values = np.nan_to_num(policy.action_values(runs), nan=-np.inf)[runs.step_positions]
-        return (self.model.filter(runs)[runs.step_positions].T ** _SURENESS) @ np.eye(
-            len(self.actions)
-        )[values.argmax(1)]
+        chosen = best_actions(policy.action_values(runs))[runs.step_positions]
+        beliefs = self.model.filter(runs)[runs.step_positions]
+        return beliefs.T**_SURENESS @ np.eye(len(self.actions))[chosen]
 
     def text(self, state: int) -> str:
         model = self.model

@@ -1,0 +1,53 @@
+import numpy as np
+import pytest
+
+import psr_gym
+from psr_gym.data.symbols.fitting import fit_encode
+from psr_gym.learning.latent import starts
+from psr_gym.learning.latent.cues import remembering, telling_cues
+from psr_gym.learning.latent.expectation import Corpus
+
+BLANK, DOORS, END = 3, 4, 5
+
+
+def corridors(n_episodes, n_signs, seed, is_told=True):
+    """A sign at a random place in a long corridor says which of the doors at its end pays."""
+    rng, seen, actions, rewards = np.random.default_rng(seed), [], [], []
+    for _ in range(n_episodes):
+        length, (sign, other) = rng.integers(30, 60), rng.integers(n_signs, size=2)
+        seen.append([BLANK] * (length - 1) + [DOORS, END])
+        seen[-1][rng.integers(5)] = sign
+        actions.append(rng.integers(n_signs, size=length))
+        rewards.append([0] * (length - 1) + [int(actions[-1][-1] == (sign if is_told else other))])
+    return psr_gym.Episodes.from_arrays(seen, actions, rewards, [True] * n_episodes)
+
+
+def chain_of(episodes, blocked=False):
+    codec, sequences = fit_encode(episodes, psr_gym.Signals())
+    return starts.chain(sequences, codec, blocked), sequences
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("n_signs", [2, 3])
+def test_a_distant_sign_is_remembered_from_few_episodes(n_signs, seed):
+    learner = psr_gym.LikelihoodLearner(effort=0.15, random_state=seed)
+    model = learner.fit(corridors(30 * n_signs, n_signs, seed)).model_
+    new = corridors(100, n_signs, seed + 100)
+    errors = (model.predict_rewards(new) - new.rewards)[new.terminal_steps]
+    assert np.abs(errors).mean() < 0.3  # With no memory, it is 0.44 or more.
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_a_sign_that_tells_nothing_is_no_cue(seed):
+    assert telling_cues(*chain_of(corridors(60, 2, seed, is_told=False))).symbols == ()
+
+
+@pytest.mark.parametrize("blocked", [False, True])
+def test_a_memory_that_is_in_place_adds_no_states(blocked):
+    counts, sequences = chain_of(corridors(200, 2, 0), blocked)
+    once = remembering(counts, (0, 1), Corpus(sequences))
+    twice = remembering(once, (0, 1), Corpus(sequences))
+    assert counts.n_states < once.n_states < 3 * counts.n_states
+    assert twice.n_states <= once.n_states + 2
+    assert not telling_cues(once, sequences).are_news
+    assert Corpus(sequences).score(once) > Corpus(sequences).score(counts) + 0.01
