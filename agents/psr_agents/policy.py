@@ -143,22 +143,42 @@ class Policy(Storable):
         is_open = (episodes.allowed != 0) if episodes.action_masks is not None else True
         return np.where(is_open & np.isfinite(values), values, np.nan)
 
-    def advise(self, episodes: Episodes) -> "pd.DataFrame":
+    def advise(self, cases: Any, like: Any = None) -> "pd.DataFrame":
         """Recommend the next action for each running case of a log.
 
+        A last action whose outcome is not known yet counts as taken. Cases that have terminated
+        need no advice, and are left out.
+
         Args:
-            episodes: The cases so far. Those that have terminated need no advice, and are left out.
+            cases: The cases so far: a table as `read_log` takes it, or `Episodes`. In a table, a
+                last row with a blank action gives what is known before the decision.
+            like: For a table, the episodes or the model whose columns and labels it has.
 
         Returns:
             A row for each running case, with the `action` to take now and each action's value. The
-            index is the case's position in `episodes`.
+            index is the case's name in a table, or else its position among the episodes.
+
+        Raises:
+            ValueError: If a table comes without `like`, or the cases do not fit the policy.
         """
         import pandas as pd
 
-        values = self.action_values(episodes)[episodes.current_positions]
-        table = pd.DataFrame(values, columns=[f"value of {it}" for it in action_names(self._acted)])
+        from psr_gym.data.logs.reading import open_log
+
+        if isinstance(cases, Episodes):
+            episodes, steps, names = cases, cases.lengths, pd.RangeIndex(len(cases), name="episode")
+            is_running = ~cases.terminated
+        elif like is None:
+            raise ValueError("to read a table of cases, pass the training log as like=")
+        else:
+            log = open_log(cases, {}, like=like)
+            episodes, steps, names = log.episodes, log.episodes.lengths - log.undecided, log.names()
+            is_running = ~log.ended
+        values = self.action_values(episodes)[episodes.first_positions + steps]
+        titles = [f"value of {it}" for it in action_names(self._acted)]
+        table = pd.DataFrame(values, names, titles)
         table.insert(0, "action", [self._acted.value(at) for at in best_actions(values)])
-        return table[~episodes.terminated].rename_axis("episode")
+        return table[is_running]
 
     def explain(self) -> str:
         """Describe what the policy remembers and how it chooses, in your own names.

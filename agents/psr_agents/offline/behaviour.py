@@ -24,7 +24,7 @@ from psr_gym.trackers.window import Window
 
 _MOST_ENTRIES, _SAMPLES, _MOST_PASSES = 20_000_000, 150_000, 200  # Of the network's training.
 _HIDDEN, _BATCH, _PATIENCE = 64, 200, 10
-_SLACK = 0.04  # Nats. Ruling out what never happens gains so little that noise would hide it.
+_SLACK = 0.015  # Nats. Ruling out what never happens gains so little that noise would hide it.
 _NEVER = -30.0  # The logit of an action that the log never took.
 _RARE = 0.05  # Of an even share. An action that was taken less in like states counts as untried.
 

@@ -4,13 +4,11 @@ import math
 from dataclasses import replace
 
 import numpy as np
-from scipy.stats import entropy
 
+from psr_agents.noise import is_idle
 from psr_agents.training.objective import Objective, Value, checked_discount
 from psr_gym.data.episodes import Episodes, require_episodes
-from psr_gym.data.rows import number_rows
 
-_SHUFFLES, _CLEARLY = 20, 4  # Standard deviations.
 FEWEST_EPISODES = 20  # For a fit, a choice and a value, each on episodes of its own.
 _FEWEST_STEPS = 10
 _STRETCHES = (10, 60)  # Into which a log of a few long episodes is cut: the fewest and the most.
@@ -27,9 +25,8 @@ def prepared(episodes: Episodes, discount: float | None) -> tuple[Episodes, Obje
     if episodes.rewarded.sum() < _FEWEST_STEPS:
         raise ValueError(f"a policy needs a log of at least {_FEWEST_STEPS} steps with a reward")
     # A model must predict the inputs that matter. The others would only split its states.
-    idle = [
-        episodes.observation_layout.names[at] for at in episodes.inputs if _is_idle(episodes, at)
-    ]
+    names, inputs = episodes.observation_layout.names, episodes.inputs
+    idle = [names[at] for at in inputs if is_idle(episodes, at, inputs)]
     episodes = replace(episodes, origin={"log": {"inputs": idle}})
     is_stretched = len(episodes) < FEWEST_EPISODES
     unpaid_last = ~episodes.rewarded[np.cumsum(episodes.lengths) - 1] & ~episodes.terminated
@@ -42,41 +39,6 @@ def prepared(episodes: Episodes, discount: float | None) -> tuple[Episodes, Obje
     if discount is not None:
         longest = min(longest, Objective.steps_that_count(discount))
     return episodes, Objective(discount, is_stretched and discount is None, longest)
-
-
-def _is_idle(episodes: Episodes, component: int) -> bool:
-    """Whether an input says nothing of the action, the reward, the end or the next observation,
-    beyond what the observation says, by a permutation test of their mutual information."""
-    before, width = episodes.step_positions, episodes.observation_layout.width
-    seen = _coarse(episodes.readings([at for at in range(width) if at not in episodes.inputs]))
-    own, rng = _coarse(episodes.readings([component]))[before], np.random.default_rng(0)
-    acted = _coarse(np.column_stack([seen[before], episodes.action_indices]), np.inf)
-    paid = np.where(episodes.rewarded, episodes.rewards, np.nan)
-    outcomes = _coarse(paid[:, None]), episodes.terminal_steps, seen[before + 1]
-    for given, target in (seen[before], episodes.action_indices), *((acted, it) for it in outcomes):
-        order = np.argsort(given, kind="stable")
-        shuffles = (own[np.lexsort([rng.random(len(own)), given])] for _ in range(_SHUFFLES))
-        told, *by_chance = (
-            _entropy(given[order], it) - _entropy(given[order], it, target[order])
-            for it in (own[order], *shuffles)
-        )
-        if told > np.mean(by_chance) + _CLEARLY * np.std(by_chance) + 1e-9:
-            return False
-    return True
-
-
-def _coarse(values: np.ndarray, most: float = 12) -> np.ndarray:
-    """A number for each row, in which a column of many values counts by its quartiles."""
-    columns: list = [np.zeros(len(values))]
-    for own in values.T:
-        is_fine = len(np.unique(own)) > most
-        edges = np.nanquantile(own, [0.25, 0.5, 0.75, 1]) if is_fine else None
-        columns.append(own if edges is None else edges.searchsorted(own))
-    return number_rows(np.nan_to_num(np.column_stack(columns), nan=np.inf))[1]
-
-
-def _entropy(*columns: np.ndarray) -> float:
-    return entropy(np.bincount(number_rows(np.column_stack(columns))[1]))
 
 
 def observed_value(episodes: Episodes, objective: Objective) -> Value:

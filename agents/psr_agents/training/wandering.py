@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from psr_agents.noise import is_random
 from psr_gym.data.collect.actors import Actor
 from psr_gym.data.collect.players import Player
 from psr_gym.data.episodes import Episodes
@@ -18,10 +19,12 @@ _VALUE, _SPENT, _PATIENCE, _ARRIVALS = range(4)  # What a place's table has for 
 
 class Places:
     """Tells observations apart coarsely: by their discrete components, and by a grid over the
-    continuous ones and their changes, whose cells are as wide as these vary in some episodes."""
+    continuous ones and their changes, whose cells are as wide as these vary in some episodes.
+    Components of pure noise are left out, or standing still would look like travel."""
 
     def __init__(self, episodes: Episodes) -> None:
         self._measured = episodes.observation_layout.sizes == 0
+        self._labelled = ~self._measured & ~is_random(episodes)
         rows, before = episodes.observation_rows[:, self._measured], episodes.step_positions
         readings = np.hstack([rows[before], rows[before + 1] - rows[before]]).astype(float)
         low, high = np.quantile(readings, [0.16, 0.84], axis=0)
@@ -31,10 +34,10 @@ class Places:
     def of(self, rows: np.ndarray, earlier: np.ndarray) -> np.ndarray:
         """A row for each observation, given the one before it."""
         if not len(self._widths):
-            return rows
+            return rows[..., self._labelled]
         now = rows[..., self._measured]
         cells = np.concatenate([now, now - earlier[..., self._measured]], -1) // self._widths
-        return np.concatenate([rows[..., ~self._measured], cells + 0.0], -1)
+        return np.concatenate([rows[..., self._labelled], cells + 0.0], -1)
 
 
 class Wandering(Actor):

@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import cache
 from typing import Any, NamedTuple
@@ -50,13 +51,29 @@ class Log(NamedTuple):
     undecided: np.ndarray
     ended: np.ndarray
 
+    def identifying_cells(self) -> Iterator[tuple[str, str, np.ndarray]]:
+        """The role, the title and each row's cell of the columns that identify a row."""
+        for role, name, (entries, at) in self.identifiers:
+            if entries.dtype == object:
+                entries = np.array([text.strip() for text in entries], object)
+            yield role, role if name.isdigit() else name, entries[at]
+
+    def names(self) -> pd.Index:
+        """What the table calls each episode, or else its number."""
+        firsts = self.rows[self.episodes.first_steps]
+        cells = self.identifying_cells()
+        names = {title: own[firsts] for role, title, own in cells if role == "episode"}
+        if not names:
+            return pd.RangeIndex(len(firsts), name="episode")
+        return pd.DataFrame(names).set_index([*names]).index
+
     def decided(self) -> Episodes:
         """The episodes without the steps that have no action, and without those left empty."""
         if not self.undecided.any():
             return self.episodes
         lengths = self.episodes.lengths - self.undecided
         if not lengths.any():
-            raise ValueError("no row has an action; Policy.act advises on a case's first row")
+            raise ValueError("no row has an action; Policy.advise takes such a table as it is")
         record = self.episodes.origin["log"]
         notes = list(record["notes"])
         if n_new := np.count_nonzero(lengths == 0):

@@ -131,6 +131,10 @@ def open_log(
             if "reward" not in stated and _lacks_only_rewards(table, wanted):
                 lacking, wanted["reward"] = ", ".join(map(repr, earlier["columns"]["reward"])), []
                 notes.append(f"The log has no column {lacking}, so its rewards are unknown.")
+            for role in sorted({"terminated", "truncated"} - stated.keys()):
+                if wanted.get(role) and not any(map(table.has, wanted[role])):
+                    lacking, wanted[role] = ", ".join(map(repr, earlier["columns"][role])), []
+                    notes.append(f"The log has no column {lacking}, so no episode is {role}.")
             found = _find(table, wanted)
             used = {index: name for role in ROLES for name, index in found[role]}
             kept = {at: earlier.get("mapping", {}).get(name) for at, name in used.items()}

@@ -11,7 +11,7 @@ import numpy as np
 
 from psr_gym import checks
 from psr_gym.data.episodes import Episodes
-from psr_gym.data.rows import UNSEEN, RowTable, first_distinct
+from psr_gym.data.rows import UNSEEN, RowTable, first_distinct, number_rows
 from psr_gym.data.shards import Shards
 from psr_gym.data.spaces import Layout
 from psr_gym.data.symbols.alphabet import MAX_SYMBOLS, Alphabet, distinct
@@ -97,7 +97,7 @@ def fit_encode(source: Episodes | Shards, signals: Signals) -> tuple[Codec, Sequ
     usual = earned.sum(axis=0) / paid.sum(axis=0).clip(1)
     codec = Codec(*tables, reset_counts, counts, np.where(paid, earned / paid.clip(1), usual), True)
     if isinstance(encoded, Local):
-        return codec, _with_events(encoded.item[0], codec, blank)
+        return codec, _with_openings(_with_events(encoded.item[0], codec, blank), codec, blank)
     return codec, _sample(encoded.then(itemgetter(0)).then(Sequences.complete), source.n_steps)
 
 
@@ -109,6 +109,24 @@ def _with_events(sequences: Sequences, codec: Codec, episodes: Episodes) -> Sequ
     events = codec.encode(episodes)
     outcomes = np.where(is_open, events.outcomes, sequences.outcomes)
     return replace(sequences, outcomes=outcomes, gaps=events.gaps)
+
+
+def _with_openings(sequences: Sequences, codec: Codec, episodes: Episodes) -> Sequences:
+    """A first observation that was partly recorded gets an opening that fits its known cells. It
+    is drawn by how often each began an episode."""
+    if episodes.partial is None or not codec.signals.reset:
+        return sequences
+    rows = episodes.readings(slice(None))[episodes.first_positions]
+    blank = np.isnan(rows[:, codec.alphabet.components])
+    partly = np.flatnonzero(blank.any(axis=1) & ~blank.all(axis=1))
+    first, kinds = number_rows(rows[partly])
+    fits = codec.alphabet.fitting(rows[partly[first]])[:, codec.openings.rows[:, 0]]
+    begun = np.bincount(codec.resets[:, 2], codec.reset_counts, len(codec.openings)) + 1e-6
+    outcomes, rng = sequences.outcomes.copy(), np.random.default_rng(0)
+    for kind in np.flatnonzero(fits.any(axis=1)):
+        starts, odds = sequences.starts[partly[kinds == kind]], fits[kind] * begun
+        outcomes[starts] = rng.choice(len(odds), len(starts), p=odds / odds.sum())
+    return replace(sequences, outcomes=outcomes)
 
 
 def with_measurements(layout: Layout, rows: np.ndarray) -> Layout:

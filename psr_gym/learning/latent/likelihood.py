@@ -94,7 +94,7 @@ class LikelihoodLearner(Learner):
         earlier = None
         if self.warm_start and hasattr(self, "counts_") and chain_is_affordable(codec):
             earlier = starts.carried_over(self.counts_, codec)
-        if earlier is None or (earlier.groups is not None) != blocked:
+        if earlier is None or (earlier.groups is not None) != blocked or earlier.n_states > most:
             start = _best_start(search, codec, blocked)
         else:
             start = search.climb(earlier, _WARM_ITERATIONS, keep_last=True)

@@ -88,6 +88,10 @@ def test_an_action_that_the_log_never_tried_in_a_state_is_not_taken_there():
     one_ended = pd.DataFrame(running | {"action": ["a"] * 3 + [None], "reward": [-2] * 3 + [None]})
     one_ended["terminated"] = [False, True, False, False]
     assert policy.advise(read_log(one_ended, like=episodes)).index.tolist() == [1]
+    named = pd.DataFrame(running).assign(episode=["old", "old", "new", "newer"], action=None)
+    named = named.assign(action=["a", None, None, None], reward=[-2, None, None, None])
+    by_name = policy.advise(named, like=episodes)["action"]
+    assert by_name.to_dict() == {"old": "b", "new": "b", "newer": "c"}
 
 
 @pytest.mark.slow

@@ -525,3 +525,10 @@ def test_a_waiting_case_in_a_complete_log_is_said_to_count_as_ended(read):
         assert read(text.format(""), complete=True).terminated.tolist() == [True, True]
     flagged = read(text.format("yes"), complete=True)
     assert flagged.terminated.tolist() == [True, False] and not flagged.origin["log"]["notes"]
+
+
+def test_running_cases_need_no_column_for_their_ends():
+    past = pd.DataFrame({"observation": [0, 1], "action": [0, 1], "terminated": [0, 1]})
+    with pytest.warns(UserWarning, match="no episode is terminated"):
+        now = read_log(past.drop(columns="terminated"), like=read_log(past))
+    assert now.terminated.tolist() == [False]

@@ -280,9 +280,9 @@ def tickets(n_cases=200):
 
 def test_the_commands_say_what_they_assume_about_endings(command, capsysbinary):
     tickets().to_csv("log.csv", index=False)
-    assert "For P(end), pass --complete" in command("fit log.csv --states 3")
+    assert "If they end, pass --complete" in command("fit log.csv --states 3")
     said = command("fit log.csv --states 3 --complete")
-    assert "For P(end)" not in said and "a model with 3 hidden states" in said
+    assert "If they end" not in said and "a model with 3 hidden states" in said
     assert "pass --running" in command("score model.psr log.csv")
     assert "pass --running" not in command("score model.psr log.csv --complete")
     assert main(["predict", "model.psr", "log.csv"]) == 0

@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 
 import psr_gym
@@ -51,3 +52,21 @@ def test_a_memory_that_is_in_place_adds_no_states(blocked):
     assert twice.n_states <= once.n_states + 2
     assert not telling_cues(once, sequences).are_news
     assert Corpus(sequences).score(once) > Corpus(sequences).score(counts) + 0.01
+
+
+def test_a_sign_counts_although_another_cell_of_its_first_row_is_blank():
+    rng = np.random.default_rng(0)
+    signs, actions = rng.integers(2, size=200), rng.integers(2, size=(200, 4))
+    log = pd.DataFrame({"episode": np.arange(200).repeat(4), "action": actions.ravel()})
+    log["x"] = np.column_stack([signs, np.full((200, 3), [2, 2, 3])]).ravel()
+    log["y"] = np.where((log.index % 8 == 0), np.nan, rng.integers(2, size=800))
+    log["reward"] = (log.index % 4 == 3) * (log.action == signs.repeat(4)) * 1.0
+    episodes = psr_gym.read_log(log, observation="x,y", labels="x,y", complete=True)
+    model = psr_gym.LikelihoodLearner(random_state=0).fit(episodes).model_
+    assert np.abs(model.predict_rewards(episodes) - episodes.rewards)[3::4].mean() < 0.08
+
+
+def test_a_warm_start_keeps_to_a_lowered_cap():
+    learner = psr_gym.LikelihoodLearner(effort=0.15, warm_start=True, random_state=0)
+    assert learner.fit(corridors(60, 2, 0)).model_.rank > 4
+    assert learner.set_params(n_states=4).fit(corridors(60, 2, 0)).model_.rank <= 4

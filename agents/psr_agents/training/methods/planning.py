@@ -1,7 +1,8 @@
-"""The model-based method: a PSR of the whole observation, and a plan on it."""
+"""The model-based method: a PSR of the observation, and a plan on it."""
 
 from dataclasses import dataclass, replace
 
+from psr_agents.noise import telling_components
 from psr_agents.point_based.agent import PointBased
 from psr_agents.policy import Policy
 from psr_agents.training.evidence import NEAR
@@ -84,7 +85,9 @@ class Planning(Method):
 
     def _fit(self, task: Task) -> PSR:
         episodes = task.episodes
-        codec, sequences = fit_encode(episodes, Signals())
+        # Noise would multiply the symbols, and so divide the data for each.
+        signals = Signals(components=telling_components(episodes))
+        codec, sequences = fit_encode(episodes, signals)
         n_symbols = len(codec.alphabet)
         seldom_recur = is_blocked(codec) and n_symbols * self.recurrences > episodes.n_steps
         if seldom_recur or codec.n_inputs * n_symbols**2 > self.most_transitions:
@@ -93,7 +96,7 @@ class Planning(Method):
         self._learner.set_params(n_states=n_symbols + extra, random_state=task.rng)
         model = self._learner.fit_sequences(sequences, codec)
         if not task.reward_input:  # Rewards still shape the states, though the filter reads none.
-            blind, sequences = fit_encode(episodes, Signals(reward=False))
+            blind, sequences = fit_encode(episodes, replace(signals, reward=False))
             paid = outcome_rewards(model, codec.rewards)
             model = self._learner.refit(self._learner.counts_.without_rewards(blind), sequences)
             model = replace(model, reward_vectors=paid)

@@ -19,10 +19,7 @@ def by_row(log: Log, columns: list[tuple[str, Any]]) -> pd.DataFrame:
     """The row's number, episode, order and action, and then its step's entry in each column."""
     steps = np.argsort(log.rows)
     table: list[tuple[str, Any]] = [("row", np.arange(len(steps)) + 1)]
-    for role, name, (entries, at) in log.identifiers:
-        if entries.dtype == object:
-            entries = np.array([text.strip() for text in entries], object)
-        table.append((role if name.isdigit() else name, entries[at]))
+    table += [(title, cells) for _, title, cells in log.identifying_cells()]
     table += [(title, np.asarray(values)[steps]) for title, values in columns]
     titles, values = zip(*table, strict=True)
     return pd.DataFrame(dict(enumerate(values))).set_axis(titles, axis=1)

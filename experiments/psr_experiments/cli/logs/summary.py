@@ -74,7 +74,10 @@ def describe_log(episodes: Episodes) -> Iterator[str]:
             if kept := [repr(label) for label in labels or () if label in NOT_AVAILABLE]:
                 yield f"In {name!r}, {_listed(kept)} is a label. Leave a missing value blank."
     if len(episodes) > 1 and not episodes.terminated.any():
-        yield "No episode is marked as ended. For P(end), pass --complete or --terminated."
+        yield (
+            "No episode is marked as ended, so forecasts and policies take them all to go on. "
+            "If they end, pass --complete or --terminated."
+        )
     yield from log["notes"]
 
 
