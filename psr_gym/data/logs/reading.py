@@ -132,8 +132,9 @@ def open_log(
                 lacking, wanted["reward"] = ", ".join(map(repr, earlier["columns"]["reward"])), []
                 notes.append(f"The log has no column {lacking}, so its rewards are unknown.")
             for role in sorted({"terminated", "truncated"} - stated.keys()):
-                if wanted.get(role) and not any(map(table.has, wanted[role])):
-                    lacking, wanted[role] = ", ".join(map(repr, earlier["columns"][role])), []
+                columns = earlier.get("columns", {}).get(role)
+                if columns and not any(map(table.has, columns)):
+                    lacking, wanted[role] = ", ".join(map(repr, columns)), []
                     notes.append(f"The log has no column {lacking}, so no episode is {role}.")
             found = _find(table, wanted)
             used = {index: name for role in ROLES for name, index in found[role]}

@@ -143,32 +143,24 @@ def _data(
     spread[spread == 0] = 1
     steps = np.flatnonzero((sequences.actions != OPENING) & (sequences.outcomes < codec.n_outcomes))
     fields = codec.outcomes.rows[sequences.outcomes[steps]]
-    besides = np.column_stack(
-        [sequences.actions[steps], codec.alphabet.table.rows[fields[:, 0], 1:-1], fields[:, 1:]]
-    )
+    discrete = codec.alphabet.table.rows[fields[:, 0], 1:-1]
+    besides = np.column_stack([sequences.actions[steps], discrete, fields[:, 1:]])
     labels = np.full(len(readings), -1)
     first, labels[steps] = number_rows(besides)
-    return (
-        Data(sequences.actions, (readings - centre) / spread, labels, besides[first, 0]),
-        centre,
-        spread,
-    )
+    data = Data(sequences.actions, (readings - centre) / spread, labels, besides[first, 0])
+    return data, centre, spread
 
 
 def _started(data: Data, n_states: int, n_inputs: int, rng: np.random.Generator) -> Counts:
     """From k-means. Its states stick together a little more than its clusters do."""
     points = np.nan_to_num(data.readings)
     n_states = min(n_states, len(np.unique(points, axis=0)))
-    clusters = np.unique(
-        kmeans2(points, n_states, 5, minit="++", seed=rng)[1], return_inverse=True
-    )[1]
-    beliefs = np.eye(clusters.max() + 1)[clusters]
-    transitions, steps = (
-        np.ones((n_inputs, *[len(beliefs.T)] * 2)),
-        np.flatnonzero(data.inputs >= 0),
-    )
+    clusters = kmeans2(points, n_states, 5, minit="++", seed=rng)[1]
+    used, clusters = np.unique(clusters, return_inverse=True)
+    transitions, steps = np.ones((n_inputs, len(used), len(used))), np.flatnonzero(data.inputs >= 0)
     np.add.at(transitions, (data.inputs[steps], clusters[steps - 1], clusters[steps]), 1)
-    return _climbed(_counted(beliefs, transitions, data), data, _FIRST_PASSES)[0]
+    counts = _counted(np.eye(len(used))[clusters], transitions, data)
+    return _climbed(counts, data, _FIRST_PASSES)[0]
 
 
 def _best_merged(counts: Counts, data: Data, most: int) -> Counts:
@@ -180,10 +172,10 @@ def _best_merged(counts: Counts, data: Data, most: int) -> Counts:
         n_weights = (counts.transitions > 1).sum() + (counts.labels > 1).sum()
         n_weights += n_states * width * (width + 3) / 2
         merit = likelihood - n_weights * np.log(len(data.inputs)) / 2
-        if n_states <= most:
-            best, record, setbacks = (
-                (counts, merit, 0) if merit > record else (best, record, setbacks + 1)
-            )
+        if n_states <= most and merit > record:
+            best, record, setbacks = counts, merit, 0
+        elif n_states <= most:
+            setbacks += 1
         if n_states == 1 or setbacks > _PATIENCE:
             return best
         counts, likelihood = _climbed(counts.merged(*_closest_pair(counts)), data, _MERGED_PASSES)
@@ -191,30 +183,20 @@ def _best_merged(counts: Counts, data: Data, most: int) -> Counts:
 
 def _closest_pair(counts: Counts) -> tuple[int, int]:
     """The two states whose merging loses least in what they show and where they lead."""
+    n_inputs, n_states, _ = counts.transitions.shape
     shown = np.hstack([*counts.transitions, counts.labels.T])
-    n_inputs = len(counts.transitions)
 
-    def fit(moments: np.ndarray, tallies: np.ndarray) -> np.ndarray:
-        visits, departures = (
-            moments[:, 0, 0],
-            tallies[:, : n_inputs * len(shown)].reshape(len(tallies), n_inputs, -1).sum(2),
-        )
-        readings = -visits * np.linalg.slogdet(_normal(moments)[1])[1] / 2
-        seen = tallies[:, n_inputs * len(shown) :].sum(axis=1)
-        return (
-            readings
-            + xlogy(tallies, tallies).sum(1)
-            - xlogy(departures, departures).sum(1)
-            - xlogy(seen, seen)
-        )
+    def log_likelihood(moments: np.ndarray, tallies: np.ndarray) -> np.ndarray:
+        moves, labels = np.split(tallies, [n_inputs * n_states], axis=1)
+        departures = moves.reshape(len(moves), n_inputs, n_states).sum(axis=2)
+        totals = np.column_stack([departures, labels.sum(axis=1)])
+        readings = -moments[:, 0, 0] * np.linalg.slogdet(_normal(moments)[1])[1] / 2
+        return readings + xlogy(tallies, tallies).sum(axis=1) - xlogy(totals, totals).sum(axis=1)
 
-    ones, others = np.triu_indices(len(shown), 1)
-    alone = fit(counts.moments, shown)
-    losses = (
-        alone[ones]
-        + alone[others]
-        - fit(counts.moments[ones] + counts.moments[others], shown[ones] + shown[others])
-    )
+    ones, others = np.triu_indices(n_states, 1)
+    alone = log_likelihood(counts.moments, shown)
+    merged = counts.moments[ones] + counts.moments[others], shown[ones] + shown[others]
+    losses = alone[ones] + alone[others] - log_likelihood(*merged)
     # States that are reached from the same places lose nothing but the choice between them.
     arrivals = np.vstack(counts.transitions).T  # type: ignore[call-overload]
     joint = arrivals[ones] + arrivals[others]
@@ -241,22 +223,16 @@ def _evidence(counts: Counts, data: Data) -> tuple[np.ndarray, np.ndarray, np.nd
     densities = counts.gaussians().log_densities(data.readings)
     highest = densities.max(axis=1, keepdims=True)
     likelihoods = np.exp((densities - highest).clip(-300))
-    likelihoods[data.inputs == OPENING] *= (counts.starts + _PRIOR_COUNT) / (
-        counts.starts + _PRIOR_COUNT
-    ).sum()
+    starts = counts.starts + _PRIOR_COUNT
+    likelihoods[data.inputs == OPENING] *= starts / starts.sum()
     if len(counts.labels) > len(counts.transitions):
         labels, totals = counts.labels + _PRIOR_COUNT, np.zeros(counts.transitions.shape[:2])
         np.add.at(totals, data.label_inputs, labels)
-        likelihoods *= np.vstack([labels / totals[data.label_inputs], np.ones(len(totals.T))])[
-            data.labels
-        ]
-    transitions = counts.transitions + _PRIOR_COUNT / len(counts.starts)
-    return (
-        transitions / transitions.sum(axis=2, keepdims=True),
-        data.inputs,
-        likelihoods,
-        highest.sum(),
-    )
+        chances = np.vstack([labels / totals[data.label_inputs], np.ones(len(starts))])
+        likelihoods *= chances[data.labels]  # The last row serves the positions with no label.
+    transitions = counts.transitions + _PRIOR_COUNT / len(starts)
+    transitions /= transitions.sum(axis=2, keepdims=True)
+    return transitions, data.inputs, likelihoods, highest.sum()
 
 
 def _counted(beliefs: np.ndarray, transitions: np.ndarray, data: Data) -> Counts:

@@ -94,7 +94,7 @@ ACTION, CONSIDERED = Statistic(Kind.ACTION), Statistic(Kind.CONSIDERED)
 CLOCK = Statistic(Kind.SUM, ONE)
 
 _FORMS = {
-    Kind.SYMBOL: "the whole observation",
+    Kind.SYMBOL: "whole observation",
     Kind.ACTION: "action",
     Kind.REWARD: "reward",
     Kind.ONE: "1",
@@ -158,7 +158,7 @@ class Namer(NamedTuple):
                 value = self.seen.starts[at] + (int(value) - self.seen.starts[at]) % EXACT
             if 0 <= value - self.seen.starts[at] < self.seen.sizes[at]:
                 return self.seen.labelled(at, value)  # type: ignore[arg-type]
-        return f"{value + 0.0:.7g}"
+        return "pattern " * (statistic == SYMBOL) + f"{value + 0.0:.7g}"
 
     def _operand(self, statistic: Statistic | None) -> str:
         name = "" if statistic is None else self.name(statistic)
