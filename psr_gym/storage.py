@@ -45,6 +45,7 @@ KINDS = {
     "point-based agent": "psr_agents.point_based.agent:PointBased",
     "Q-network": "psr_agents.q_network.agent:QNetwork",
     "action scorer": "psr_agents.q_network.scorer:ActionScorer",
+    "imitator": "psr_agents.offline.behaviour:Imitator",
     "supported agent": "psr_agents.offline.behaviour:Supported",
     "random agent": "psr_agents.random_agent:RandomAgent",
     "policy": "psr_agents.policy:Policy",

@@ -6,17 +6,15 @@ from typing import Self
 import numpy as np
 from scipy.special import softmax
 
-from psr_agents.agent import Agent, TrackingActor
+from psr_agents.agent import Agent
 from psr_agents.policy import Policy
 from psr_agents.q_network.agent import QNetwork
 from psr_agents.q_network.descent import input_scales
-from psr_gym.data.collect.actors import Actor
-from psr_gym.data.collect.players import Player
+from psr_gym import checks
 from psr_gym.data.episodes import Episodes
 from psr_gym.data.holdout import held_out_steps
 from psr_gym.data.spaces import Layout
 from psr_gym.model.perceptron import standardised
-from psr_gym.model.simulation import drawn_from
 from psr_gym.storage import Record
 from psr_gym.trackers.base import Tracker
 from psr_gym.trackers.side_by_side import SideBySide
@@ -69,25 +67,33 @@ def imitation(tracker: Tracker, episodes: Episodes, rng: np.random.Generator) ->
     return QNetwork(Layout(space), acted, centre, spread, layers)
 
 
-class Sampling:
-    """A policy for a simulation, which draws each action as an `imitation` would."""
+class Imitator(Agent):
+    """Draws each action as often as a log took it in like states.
 
-    def __init__(self, tracker: Tracker, logits: QNetwork, rng: np.random.Generator) -> None:
-        self._tracker, self._logits, self._rng = tracker, logits, rng
+    Args:
+        logits: An `imitation` of the log.
+    """
 
-    def actor(self, player: Player) -> Actor:
-        return _SamplingActor(self._tracker, self._logits, player, self._rng)
+    description = "chance, as often as its log took each action"
 
+    def __init__(self, logits: QNetwork, seed: int) -> None:
+        if not isinstance(logits, QNetwork):
+            raise ValueError("an imitator needs a model of its log's actions")
+        self.logits, self.seed = logits, checks.whole_number("seed", seed, low=0)
+        self.observation_layout = logits.observation_layout
+        self.action_layout, self._rng = logits.action_layout, np.random.default_rng(seed)
 
-class _SamplingActor(TrackingActor):
-    def __init__(
-        self, tracker: Tracker, logits: QNetwork, player: Player, rng: np.random.Generator
-    ) -> None:
-        super().__init__(tracker, logits, player)
-        self._rng = rng
+    @classmethod
+    def policy(cls, tracker: Tracker, episodes: Episodes, rng: np.random.Generator) -> Policy:
+        return Policy(tracker, cls(imitation(tracker, episodes, rng), int(rng.integers(2**31))))
 
-    def choose(self) -> np.ndarray:
-        return drawn_from(softmax(self.values(), axis=1) * (self._player.masks + 1e-9), self._rng)
+    def q_values(self, observation: np.ndarray) -> np.ndarray:
+        """The largest of the logits with Gumbel noise is a draw from their softmax."""
+        logits = self.logits.q_values(observation)
+        return logits + self._rng.gumbel(size=logits.shape)
+
+    def to_record(self) -> Record:
+        return {"logits": self.logits, "seed": self.seed}
 
 
 class Supported(Agent):

@@ -10,7 +10,7 @@ import numpy as np
 from scipy.special import stdtrit
 
 from psr_agents.agent import Agent, TrackingActor
-from psr_agents.offline.behaviour import Sampling, imitation
+from psr_agents.offline.behaviour import Imitator
 from psr_agents.offline.logs import observed_value, prepared
 from psr_agents.policy import Policy, best_actions
 from psr_agents.training.objective import Objective, Value
@@ -41,7 +41,7 @@ _SIMULATED_STEPS, _SIMULATED_ENTRIES = (3_000, 15_000), 3e6  # For each model; f
 _FEWEST_COPIES, _MOST_TURNS = 30, 8
 _FEWEST_EPISODES = 6  # Resampling fewer says too little.
 _FEWEST_TRIES = 3  # Of an action in a latent state, for the log to say what it does there.
-_MOST_UNTRIED = 0.1  # The share of a policy's steps that may take other actions than those.
+MOST_UNTRIED = 0.1  # The share of a policy's steps that may take other actions than those.
 _MODEL_ERROR = 0.025  # Of a policy's distance from random play. Resampling cannot show it.
 _TOLERATED = 0.15  # Of the values' range: how far a check may fail and only widen the interval.
 _CLEARLY = 3  # Standard errors.
@@ -182,9 +182,9 @@ class Estimator:
         if observed.n_episodes < _FEWEST_EPISODES:
             return Value.unknown(scale, "too few episodes are whole and have all their rewards")
         tracker = SideBySide([self.model, Window.of(self.episodes)])
-        logged = Sampling(tracker, imitation(tracker, self.episodes, self.rng), self.rng)
+        logged = Imitator.policy(tracker, self.episodes, self.rng)
         own, imitated, random = self.simulated(policy, logged, None)
-        if own.untried.mean() > _MOST_UNTRIED:
+        if own.untried.mean() > MOST_UNTRIED:
             return Value.unknown(
                 scale,
                 f"the policy leaves the log's support: {own.untried.mean():.0%} of its steps "

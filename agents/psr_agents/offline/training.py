@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from psr_agents.offline.behaviour import Supported, imitation
-from psr_agents.offline.estimation import ASSUMPTION, Estimator, warm_learners
+from psr_agents.offline.behaviour import Imitator, Supported, imitation
+from psr_agents.offline.estimation import ASSUMPTION, MOST_UNTRIED, Estimator, warm_learners
 from psr_agents.offline.logs import observed_value, prepared
 from psr_agents.policy import Policy
 from psr_agents.training.methods.base import SETBACKS, Method, Task, checked_methods, learned_by
@@ -64,11 +64,11 @@ class OfflineTraining(Training):
         new, logged = self.value, self.logged_value
         if math.isnan(new.mean + logged.mean):
             return "The log cannot say how the new policy compares with the logged one."
-        is_above = new.mean > logged.mean
-        doubts = new.mean - new.interval[not is_above], logged.mean - logged.interval[is_above]
-        if abs(new.mean - logged.mean) <= math.hypot(*doubts):
-            return "The log cannot tell the new policy from the logged one."
-        return f"The new policy is {'better' if is_above else 'worse'} than the logged one."
+        if _clearly_beats(new, logged):
+            return "The new policy is better than the logged one."
+        if _clearly_beats(logged, new):
+            return "The new policy is worse than the logged one."
+        return "The log cannot tell the new policy from the logged one."
 
     def __str__(self) -> str:
         rows = f"New policy:    {self.value.figures}", f"Logged policy: {self.logged_value}"
@@ -175,7 +175,14 @@ def train_offline(
         policy = learned(best.method, _with_rewards(both), best.discount, rng)
         if len(learners) > 1:  # More episodes usually help, but a fit to few can go wrong.
             policy = _chosen([best._replace(policy=policy), best], judge).policy
-        value = Estimator(valuing, objective, rng, learners).value(policy)
+        valuer, name = Estimator(valuing, objective, rng, learners), best.method.name
+        value, logged = valuer.value(policy), observed_value(usable, objective)
+        if _clearly_beats(logged, value):
+            notes.append(
+                "What was learned is worse than the log, so the policy imitates the log."
+            )
+            policy, name = Imitator.policy(Window.of(both, 2), both, rng), Imitation.name
+            value = valuer.value(policy)
 
     if len(usable) > len(episodes):
         notes.append(
@@ -183,8 +190,13 @@ def train_offline(
         )
     for note in notes + [f"The policy's value is {value.figures}."] * math.isnan(value.mean):
         warnings.warn(note, TrainingWarning, stacklevel=2)
-    facts: tuple = policy, value, best.method.name, objective, notes, [], episodes, None
-    return OfflineTraining(*facts, logged_value=observed_value(usable, objective))
+    facts: tuple = policy, value, name, objective, notes, [], episodes, None
+    return OfflineTraining(*facts, logged_value=logged)
+
+
+def _clearly_beats(one: Value, other: Value) -> bool:
+    doubt = math.hypot(one.mean - one.interval[0], other.interval[1] - other.mean)
+    return one.mean - other.mean > doubt
 
 
 def _with_rewards(episodes: Episodes) -> Episodes:
@@ -202,17 +214,19 @@ def _discounts(objective: Objective) -> list[float]:
 
 
 def _chosen(candidates: list[_Candidate], estimator: Estimator) -> _Candidate:
-    """The first, unless a later one is clearly better. What the models miss of a policy's
-    rewards counts for it, or one that remembers more than they do could never win."""
+    """The first, unless a later one is clearly better and keeps to what the log tried. What the
+    models miss of a policy's rewards counts for it, or one that remembers more could never win."""
     if len(candidates) == 1:
         return candidates[0]
-    scores = []
-    for candidate, played in zip(
-        candidates, estimator.simulated(*(it.policy for it in candidates)), strict=True
-    ):
-        scores.append(played.scores + estimator.missed(candidate.policy).beyond(_CLEARLY))
+    played = estimator.simulated(*(candidate.policy for candidate in candidates))
+    scores = [
+        own.scores + estimator.missed(candidate.policy).beyond(_CLEARLY)
+        for candidate, own in zip(candidates, played, strict=True)
+    ]
     best, material = 0, _MATERIAL * np.ptp(np.mean(scores, axis=1))
     for rival in range(1, len(candidates)):
         gains = scores[rival] - scores[best]
-        best = rival if gains.mean() > gains.std(ddof=1) + material else best
+        is_known = played[rival].untried.mean() <= played[best].untried.mean() + MOST_UNTRIED
+        if is_known and gains.mean() > gains.std(ddof=1) + material:
+            best = rival
     return candidates[best]

@@ -75,11 +75,13 @@ def measure(name, optimum, seed, peeks):
 if __name__ == "__main__":
     parser = command_line(__doc__, quick="one log of each of the four files that shaped the design")
     parser.add_argument("--seeds", type=int, default=6)
+    parser.add_argument("--first-seed", type=int, default=0)
     parser.add_argument("--peek", action="store_true", help="the logged policy sees the state")
     parser.add_argument("--jobs", type=int, default=-1, help="runs at a time, each on one core")
     options = parser.parse_args()
     optima = pd.read_csv(DATA / "pomdp" / "reference.csv", index_col="file").optimal_lower
-    names, seeds = (DEVELOPED_ON, [100]) if options.quick else (FILES, range(options.seeds))
+    seeds = range(options.first_seed, options.first_seed + options.seeds)
+    names, seeds = (DEVELOPED_ON, [100]) if options.quick else (FILES, seeds)
     runs = (
         delayed(measure)(name, optima[name], seed, options.peek) for seed in seeds for name in names
     )

@@ -1,5 +1,7 @@
 """Policies from logs, and estimates of their values against the true ones."""
 
+from dataclasses import replace
+
 import gymnasium as gym
 import numpy as np
 import pandas as pd
@@ -135,3 +137,20 @@ def test_inputs_count_if_they_matter_and_do_no_harm_if_not():
     values = result.policy.action_values(episodes)[episodes.step_positions]
     assert np.isfinite(values).all() and np.mean(values.argmax(axis=1) == log.kind) > 0.98
     assert result.value.interval[0] < 8 < result.value.interval[1] + 0.5
+
+
+class Contrary(Planning):
+    def learn(self, task):
+        upside_down = replace(task.episodes, rewards=-task.episodes.rewards)
+        return super().learn(replace(task, episodes=upside_down))
+
+
+def test_a_policy_that_is_worse_than_its_log_gives_way_to_the_logged_behaviour(tmp_path):
+    actions = (np.random.default_rng(0).random((200, 5)) < 0.7) * 1
+    log = psr_gym.Episodes.from_arrays(np.zeros((200, 6), int), actions, rewards=actions)
+    with pytest.warns(TrainingWarning, match="worse than the log"):
+        result = train_offline(log, seed=0, methods=[Contrary()])
+    result.policy.save(tmp_path / "policy.psr")
+    policy = Policy.load(tmp_path / "policy.psr")
+    assert np.mean([policy.act(0) for _ in range(1_000)]) == pytest.approx(0.7, abs=0.1)
+    assert result.value.interval[0] < 3.5 < result.value.interval[1]
