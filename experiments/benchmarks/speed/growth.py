@@ -66,7 +66,10 @@ def entry_points(folder, steps, **sizes):
     yield "`estimate`", lambda: psr_agents.estimate(policy, episodes)
     model.save(saved)
     yield "`psr-gym score`", lambda: command("score", saved, csv)
-    yield "`psr-gym predict`", lambda: command("predict", saved, csv)
+    yield (
+        "`psr-gym predict`",
+        lambda: command("predict", saved, csv, "--out", folder / "out.csv", "--force"),
+    )
 
 
 def costs(sizes, traces):
