@@ -12,13 +12,13 @@ TITLES = {
     "CartPole": "CartPole without velocities",
     "Pendulum": "Pendulum without velocity",
     "Torus": "Torus, a maze of noisy colours",
-    "RepeatPreviousEasy": "POPGym's RepeatPreviousEasy",
+    "RepeatPreviousEasy": "POPGym: RepeatPrevious",
 }
 SIDES = {"psr-gym": "psr-gym", "RecurrentPPO": "Tuned RecurrentPPO"}
 
 if __name__ == "__main__":
     results = json.loads((PLOTS / "headline.json").read_text("utf-8"))
-    figure = Figure(figsize=(12, 3.3), layout="constrained")
+    figure = Figure(figsize=(13, 3.3), layout="constrained")
     for axes, (name, title) in zip(figure.subplots(1, len(TITLES)), TITLES.items(), strict=True):
         for side, label in SIDES.items():
             _, seconds, returns = np.moveaxis(results[name][side], 2, 0)
