@@ -1,21 +1,27 @@
 """Numbering distinct rows by their hashes. Among a million, a collision has odds of 3e-8."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from psr_gym import checks
 from psr_gym.jit import inner_kernel, kernel
 
 UNSEEN = -1
+_COPIED_ENTRIES = 1 << 20
+
+Chosen = Sequence[int] | np.ndarray | None
+"""The only columns to compare, or None for all."""
 
 
-def number_rows(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def number_rows(rows: np.ndarray, columns: Chosen = None) -> tuple[np.ndarray, np.ndarray]:
     """Where each distinct row first stands, and each row's number in that order."""
-    return _number(_hashes(_integers(rows)), len(rows))[1:]
+    return _number(_hashes_of(rows, columns), len(rows))[1:]
 
 
-def first_distinct(rows: np.ndarray, limit: int) -> np.ndarray:
+def first_distinct(rows: np.ndarray, limit: int, columns: Chosen = None) -> np.ndarray:
     """Where each of the first `limit` distinct rows stands."""
-    return _number(_hashes(_integers(rows)), limit)[1]
+    return _number(_hashes_of(rows, columns), limit)[1]
 
 
 def sorted_distinct(rows: np.ndarray, limit: int) -> np.ndarray:
@@ -39,6 +45,14 @@ class RowTable:
 
     def __len__(self) -> int:
         return len(self.rows)
+
+
+def _hashes_of(rows: np.ndarray, columns: Chosen) -> np.ndarray:
+    """Columns are picked a chunk at a time, since the rows may be most of a run's memory."""
+    if columns is None:
+        return _hashes(_integers(rows))
+    chunks = np.array_split(rows, 1 + rows.size // _COPIED_ENTRIES)
+    return np.concatenate([_hashes(_integers(it.take(columns, axis=1))) for it in chunks])
 
 
 def _integers(rows: np.ndarray) -> np.ndarray:

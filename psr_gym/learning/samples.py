@@ -33,9 +33,8 @@ def is_noisy(readings: np.ndarray) -> bool:
 
 def moves_smoothly(episodes: Episodes) -> bool:
     """Whether some component is a measurement that is not noisy."""
-    readings = episodes.observation_rows[episodes.observed][
-        :, episodes.observation_layout.sizes == 0
-    ].T
+    measured = episodes.observation_layout.sizes == 0
+    readings = episodes.observation_rows[:, measured][episodes.observed].T
     return any(len(np.unique(it)) > FEW_VALUES and not is_noisy(it) for it in readings)
 
 

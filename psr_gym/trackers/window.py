@@ -116,7 +116,8 @@ class Window(Tracker):
         Returns:
             The window.
         """
-        rows = episodes.observation_rows[episodes.observed]
+        rows = episodes.observation_rows
+        rows = rows if episodes.missing is None else rows[episodes.observed]
         layout = with_measurements(episodes.observation_layout, rows)
         shown: list[tuple[int, Sequence[int] | None]] = []
         for leaf in sorted(layout.leaves, key=lambda leaf: repr(leaf.path)):

@@ -178,9 +178,7 @@ def train_offline(
         valuer, name = Estimator(valuing, objective, rng, learners), best.method.name
         value, logged = valuer.value(policy), observed_value(usable, objective)
         if _clearly_beats(logged, value):
-            notes.append(
-                "What was learned is worse than the log, so the policy imitates the log."
-            )
+            notes.append("What was learned is worse than the log, so the policy imitates the log.")
             policy, name = Imitator.policy(Window.of(both, 2), both, rng), Imitation.name
             value = valuer.value(policy)
 

@@ -91,11 +91,12 @@ class Explorer(Actor):
 def routes_to_rare_places(episodes: Episodes, rng: np.random.Generator) -> tuple[list[int], ...]:
     """The actions that led to outcomes which few episodes met. The rarer the outcome, the better
     its reward and the shorter the route, the likelier it is drawn."""
-    rows = episodes.observation_rows[episodes.step_positions + 1]
+    rows, after = episodes.observation_rows, episodes.step_positions + 1
     measured = episodes.observation_layout.sizes == 0
-    rows = np.column_stack([rows[:, ~measured], _levels(rows[:, measured], _LEVELS)])
+    labels = number_rows(rows, np.flatnonzero(~measured))[1][after]
+    levels = _levels(rows[:, measured][after], _LEVELS)
     paid = _levels(episodes.rewards[:, None], _REWARD_LEVELS)[:, 0]
-    places = number_rows(np.column_stack([number_rows(rows)[1], paid, episodes.terminal_steps]))[1]
+    places = number_rows(np.column_stack([labels, levels, paid, episodes.terminal_steps]))[1]
     owners = np.repeat(np.arange(len(episodes)), episodes.lengths)
     arrivals = number_rows(np.column_stack([owners, places]))[0]
     visits = np.bincount(places[arrivals])[places[arrivals]]

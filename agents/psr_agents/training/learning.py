@@ -37,6 +37,11 @@ class Learning:
         self, episodes: Episodes, discounts: dict[Contender, float], rng: np.random.Generator
     ) -> dict[Contender, Policy]:
         """A policy for each contender that succeeds. Each method has a thread to itself."""
+        for contender, (
+            task,
+            policy,
+        ) in self._latest.items():  # Frees the older copies of the data.
+            self._latest[contender] = replace(task, episodes=episodes), policy
         tasks: dict[str, dict[Contender, Task]] = {}
         for (contender, discount), own in zip(
             discounts.items(), rng.spawn(len(discounts)), strict=True

@@ -4,6 +4,7 @@ import math
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from itertools import count
 from typing import Any, NamedTuple
 
@@ -52,7 +53,12 @@ class Practice:
     def episodes(self, first: int) -> Episodes:
         """The batches from the `first` on, as one."""
         if self._joined is None or self._joined[0] != (first, len(self.batches)):
-            self._joined = (first, len(self.batches)), Episodes.concatenate(self.batches[first:])
+            joined = Episodes.concatenate(self.batches[first:])
+            self._joined, rows = ((first, len(self.batches)), joined), joined.observation_rows
+            # The batches become views, so that the observations are held only once.
+            for at, batch in enumerate(self.batches[first:], first):
+                own, rows = np.split(rows, [len(batch.observation_rows)])
+                self.batches[at] = replace(batch, observation_rows=own)
         return self._joined[1]
 
     def explore(

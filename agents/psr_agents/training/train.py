@@ -276,10 +276,7 @@ def _result(run: Run, stopped_by: str | None) -> Training:
     value = Value.of(np.zeros(0), objective.scale)
     if state.value is not None:
         value = replace(Value(**state.value), interval=tuple(state.value["interval"]))
-    method, episodes = (
-        state.evidence.contenders[best].method,
-        Episodes.concatenate(run.practice.batches),
-    )
+    method, episodes = state.evidence.contenders[best].method, run.practice.episodes(0)
     notes = state.notes + state.verdicts
     return Training(
         state.policies[best],

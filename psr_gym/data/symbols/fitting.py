@@ -134,7 +134,7 @@ def with_measurements(layout: Layout, rows: np.ndarray) -> Layout:
     if not layout.whole:
         return layout
     most = min(max(MAX_CLUSTERS, len(rows) // _RECURRENCES), MAX_SYMBOLS)
-    if len(first_distinct(rows[:, layout.whole], most + 1)) <= most:
+    if len(first_distinct(rows, most + 1, layout.whole)) <= most:
         return layout
     counts = {at: len(first_distinct(rows[:, [at]], _FEW_VALUES + 1)) for at in layout.whole}
     whole = [at for at, count in counts.items() if count <= _FEW_VALUES]

@@ -1,5 +1,6 @@
 """A run can be watched, stopped, resumed and continued, in single and vector environments."""
 
+import gc
 import json
 import signal
 import subprocess
@@ -211,3 +212,17 @@ def test_a_vector_evaluation_does_not_favour_short_episodes():
         SyncVectorEnv([lambda: Lasting(1), lambda: Lasting(50)]), None, 4, max_steps=9
     )
     assert (result.returns.tolist(), result.n_cut) == ([1, 1, 9, 9], 2)
+
+
+def test_a_run_holds_its_observations_once():
+    def bytes_held():
+        gc.collect()
+        rows = [it.observation_rows for it in gc.get_objects() if type(it) is psr_gym.Episodes]
+        owners = [it if it.base is None else it.base for it in rows if it.shape[1] == 77]
+        return sum({id(it): it.nbytes for it in owners}.values())
+
+    space, held = gym.spaces.MultiDiscrete([4] * 77), []
+    torus = gym.make("psr_gym/Torus-v0", size=3, n_colours=4, max_episode_steps=20)
+    env = gym.wrappers.TransformObservation(torus, lambda seen: np.full(77, seen), space)
+    result = train(env, 6_000, seed=0, callback=lambda _: held.append(bytes_held()))
+    assert held[0] < held[-1] < 1.2 * result.episodes.observation_rows.nbytes

@@ -1,5 +1,6 @@
 """The model-based method: a PSR of the observation, and a plan on it."""
 
+import weakref
 from dataclasses import dataclass, replace
 
 from psr_agents.noise import telling_components
@@ -66,7 +67,7 @@ class Planning(Method):
 
     def __post_init__(self) -> None:
         self._learner = LikelihoodLearner(effort=self.effort, warm_start=True)
-        self._modelled: object = None
+        self._modelled: weakref.ref[Episodes] | None = None
 
     def precedence(self, episodes: Episodes) -> dict[int, int]:
         if _is_discrete(episodes):
@@ -75,8 +76,8 @@ class Planning(Method):
         return {} if moves_smoothly(episodes) else {NEAR: LATE}
 
     def learn(self, task: Task) -> Policy:
-        if task.episodes is not self._modelled:
-            self._model, self._modelled = self._fit(task), task.episodes
+        if self._modelled is None or self._modelled() is not task.episodes:
+            self._model, self._modelled = self._fit(task), weakref.ref(task.episodes)
         n_points = self.points[0] + task.episodes.n_steps // self.steps_per_point
         return self._plan(task, min(n_points, self.points[1]), self.caution)
 
