@@ -20,7 +20,6 @@ docs: .venv/.docs
 
 OLDEST_TESTS ?= tests/wrappers tests/data tests/envs
 
-# Old libraries have no wheels for new Pythons, so PYTHON should be 3.11.
 test-oldest: .venv-oldest/.test
 	OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 NUMBA_CACHE_DIR=$(CURDIR)/.venv-oldest/numba \
 		.venv-oldest/bin/pytest -q $(OLDEST_TESTS)

@@ -4,15 +4,13 @@ import sys
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import numba
 from numba.core import event
 
-Function = TypeVar("Function", bound=Callable[..., Any])
 
-
-def kernel(function: Function, inner: bool = False) -> Function:
+def kernel[Function: Callable[..., Any]](function: Function, inner: bool = False) -> Function:
     """Compile on first use and cache on disk. Kernels release the GIL, so threads scale.
 
     Sums may be reordered, which lets them vectorise; NaN and infinity keep their meaning.
@@ -28,7 +26,7 @@ def kernel(function: Function, inner: bool = False) -> Function:
     return cast(Function, compiled()(function))
 
 
-def inner_kernel(function: Function) -> Function:
+def inner_kernel[Function: Callable[..., Any]](function: Function) -> Function:
     """A kernel that only other kernels call. A call from Python would crash."""
     return kernel(function, inner=True)
 

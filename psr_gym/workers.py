@@ -6,30 +6,27 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
 from functools import cache, partial
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 from joblib import Parallel, cpu_count, delayed, effective_n_jobs, wrap_non_picklable_objects
 from joblib.parallel import get_active_backend
 from threadpoolctl import ThreadpoolController
 
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
-
-def run(tasks: Sequence[Callable[[], Result]]) -> Iterator[Result]:
+def run[Result](tasks: Sequence[Callable[[], Result]]) -> Iterator[Result]:
     """Run tasks on the configured joblib backend, or else on threads."""
     # Dask scatters a large argument, which then dies with its worker. A bound one is sent again.
     return _run([delayed(task)() for task in tasks])
 
 
-def stream(
+def stream[Result](
     tasks: Sequence[Callable[[], Result]], n_jobs: int, ordered: bool = True
 ) -> Iterator[Result]:
     """Run tasks on the configured joblib backend, or else in processes."""
     return _results([delayed(task)() for task in tasks], n_jobs, ordered)
 
 
-def side_by_side(tasks: Sequence[Callable[[], Result]]) -> list[Result]:
+def side_by_side[Result](tasks: Sequence[Callable[[], Result]]) -> list[Result]:
     """Run long tasks that change objects of this process, each on a thread while cores last."""
     if len(tasks) == 1 or _n_jobs() == 1:
         return [task() for task in tasks]
@@ -37,7 +34,9 @@ def side_by_side(tasks: Sequence[Callable[[], Result]]) -> list[Result]:
     return Parallel(n_threads, backend="threading")(delayed(task)() for task in tasks)
 
 
-def on_threads(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+def on_threads[Item, Result](
+    function: Callable[[Item], Result], items: Sequence[Item]
+) -> list[Result]:
     """`map` in this process, for calls shorter than the 10 ms that joblib takes to dispatch."""
     if len(items) == 1 or _n_jobs() == 1:
         return [function(item) for item in items]
@@ -51,7 +50,7 @@ def one_blas_thread() -> AbstractContextManager:
     return _thread_pools().limit(limits=1, user_api="blas")
 
 
-class Distributed(Generic[Item]):
+class Distributed[Item]:
     """Items that are made where they are used.
 
     On Dask, each is made once and stays with its worker, and the scheduler keeps the recipe to
@@ -63,10 +62,10 @@ class Distributed(Generic[Item]):
         self._client: Any = None
         self._futures: list[Any] = []
 
-    def then(self, function: Callable[[Item], Result]) -> "Distributed[Result]":
+    def then[Result](self, function: Callable[[Item], Result]) -> "Distributed[Result]":
         return Distributed(partial(_apply, function, recipe) for recipe in self._recipes)
 
-    def map(self, function: Callable[[Item], Result]) -> Iterator[Result]:
+    def map[Result](self, function: Callable[[Item], Result]) -> Iterator[Result]:
         client = _dask_client()
         if client is None or _n_jobs() == 1:
             return run(self.then(function)._recipes)
@@ -76,24 +75,24 @@ class Distributed(Generic[Item]):
         return _run([delayed(partial(_on_worker, function))(future) for future in self._futures])
 
 
-class Local(Generic[Item]):
+class Local[Item]:
     """One item in memory, with the interface of `Distributed`."""
 
     def __init__(self, item: Item) -> None:
         self.item = item
 
-    def then(self, function: Callable[[Item], Result]) -> "Local[Result]":
+    def then[Result](self, function: Callable[[Item], Result]) -> "Local[Result]":
         return Local(function(self.item))
 
-    def map(self, function: Callable[[Item], Result]) -> Iterator[Result]:
+    def map[Result](self, function: Callable[[Item], Result]) -> Iterator[Result]:
         yield function(self.item)
 
 
-def _apply(function: Callable[[Item], Result], recipe: Callable[[], Item]) -> Result:
+def _apply[Item, Result](function: Callable[[Item], Result], recipe: Callable[[], Item]) -> Result:
     return function(recipe())
 
 
-def _on_worker(function: Callable[[Any], Result], item: Any) -> Result:
+def _on_worker[Result](function: Callable[[Any], Result], item: Any) -> Result:
     from distributed import Future
 
     # A lone call runs in the caller, as do all calls of a cluster that is down to one core.

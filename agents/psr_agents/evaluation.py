@@ -144,7 +144,10 @@ def play_episodes(
         nonlocal reported
         if player.n_episodes == reported:
             return False
-        reported, done = player.n_episodes, sum(map(min, map(len, player.endings), shares))
+        reported, done = (
+            player.n_episodes,
+            sum(map(min, map(len, player.endings), shares, strict=True)),
+        )
         if progress is not None:
             progress(done)
         return done == episodes

@@ -465,7 +465,7 @@ class Episodes(Storable):
         return len(self.lengths)
 
     def __iter__(self) -> Iterator[Episode]:
-        return map(self._episode, range(len(self)), self.first_steps)
+        return map(self._episode, range(len(self)), self.first_steps, strict=True)
 
     @overload
     def __getitem__(self, index: int) -> Episode: ...

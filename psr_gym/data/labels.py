@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from gymnasium import spaces
@@ -14,8 +14,6 @@ from psr_gym.data.episodes import Episodes
 from psr_gym.data.spaces import Layout, text_number
 
 NUMBER = re.compile(r"[+-]?(?:\d+[.,]?\d*|[.,]\d+)(?:[eE][+-]?\d+)?", re.ASCII)
-
-AnyLayout = TypeVar("AnyLayout", bound=Layout)
 
 
 def label_value(label: Any) -> Any:
@@ -33,7 +31,7 @@ def label_value(label: Any) -> Any:
     return int(value) if value.is_integer() else value
 
 
-def labelled_layout(
+def labelled_layout[AnyLayout: Layout](
     kind: type[AnyLayout],
     names: Sequence[str],
     labels: Sequence[Sequence[Any] | None],

@@ -123,9 +123,7 @@ class VectorReader(Reader):
 
     def __init__(self, envs: VectorEnv, layouts: Layouts | None = None) -> None:
         super().__init__(envs, layouts)
-        # Before Gymnasium 1.4, vector environments of one class overwrite each other's metadata.
-        stated = envs.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP)
-        self.mode = AutoresetMode(getattr(envs.unwrapped, "autoreset_mode", stated))
+        self.mode = AutoresetMode(envs.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP))
         self.waiting, self._ask = np.zeros(self.n_copies, bool), _mask_method(envs)
         self._resets = Steps.resets(self.rows, self.masks, self.acted.n_amounts)
         self._resets_in_part = isinstance(envs.unwrapped, SyncVectorEnv | AsyncVectorEnv)

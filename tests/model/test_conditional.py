@@ -104,7 +104,7 @@ def test_the_tensor_model_gives_the_joint_probability_and_the_product_state(seed
     own = first.filter(episodes), second.filter(PAIR.align(episodes))
     blocks = tensor.filter(episodes).reshape(7, 2, n * m)
     last = blocks[np.arange(7), episodes.observation_rows[:, 1]]
-    np.testing.assert_allclose(last, list(map(np.kron, *own)), atol=1e-12)
+    np.testing.assert_allclose(last, list(map(np.kron, *own, strict=True)), atol=1e-12)
 
 
 @given(seeds)

@@ -93,7 +93,7 @@ def rows(names, root, sizes):
     for name in names:
         seconds, megabytes = np.transpose([apart(measure, name, root, steps) for steps in sizes])
         figures = (*seconds, seconds[1] / seconds[0], *megabytes, megabytes[1] / megabytes[0])
-        yield name, *map(format, figures, (".2f", ".2f", ".1f", ".0f", ".0f", ".1f"))
+        yield name, *map(format, figures, (".2f", ".2f", ".1f", ".0f", ".0f", ".1f"), strict=True)
 
 
 if __name__ == "__main__":

@@ -11,7 +11,6 @@ time is the best of three.
 import subprocess
 import sys
 import tempfile
-import venv
 from pathlib import Path
 
 import numpy as np
@@ -104,11 +103,13 @@ def compare(python: Path, folder: Path, case: tuple[int, int, int], n_words: int
 
 
 if __name__ == "__main__":
-    quick = command_line(__doc__).parse_args().quick
-    sizes = [2_000] if quick else [2_000, 20_000]
+    parser = command_line(__doc__)
+    parser.add_argument("--python", default="python3.12", help="the peer's: 3.12 or earlier")
+    options = parser.parse_args()
+    sizes = [2_000] if options.quick else [2_000, 20_000]
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        venv.create(folder / "peer", with_pip=True)
+        subprocess.run([options.python, "-m", "venv", folder / "peer"], check=True)
         python = folder / "peer" / ("Scripts" if sys.platform == "win32" else "bin") / "python"
         install = [python, "-m", "pip", "install", "--quiet", "scikit-splearn==1.2.1", "numpy<2"]
         subprocess.run(install, check=True, stdout=sys.stderr)

@@ -42,7 +42,7 @@ def claim(
 def _holds(is_earlier: Callable[[], bool]) -> bool:
     try:
         return is_earlier()
-    except (ValueError, OSError, LookupError, TypeError, AttributeError, csv.Error):
+    except ValueError, OSError, LookupError, TypeError, AttributeError, csv.Error:
         return False  # It cannot be read as such an output, so it is refused.
 
 

@@ -189,7 +189,11 @@ def _symbols(
         for _, steps in episodes.as_steps():
             given = contexts.keys(steps.rows) if signals.given else np.zeros((1, 1), np.int64)
             masks = np.abs(steps.masks) if signals.action_mask else np.ones_like(steps.masks[:1])
-            yield tuple(map(distinct, (alphabet.keys(steps.rows), given, masks), _SYMBOL_TABLES))
+            yield tuple(
+                map(
+                    distinct, (alphabet.keys(steps.rows), given, masks), _SYMBOL_TABLES, strict=True
+                )
+            )
 
     return _joined(runs(), *_SYMBOL_TABLES)
 
@@ -241,12 +245,14 @@ def _encoded(codec: Codec, read: _Read) -> tuple[Sequences, Tables]:
 
 
 def _added(some: Tables, others: Tables) -> Tables:
-    return tuple(map(np.add, some, others))
+    return tuple(map(np.add, some, others, strict=True))
 
 
 def _joined(parts: Iterable[Tables], *names: str) -> Tables:
     def join(some: Tables, others: Tables) -> Tables:
-        return tuple(map(distinct, map(np.vstack, zip(some, others, strict=True)), names))
+        return tuple(
+            map(distinct, map(np.vstack, zip(some, others, strict=True)), names, strict=True)
+        )
 
     return reduce(join, parts)
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from copy import copy
 from dataclasses import replace
 from functools import partial, reduce
-from typing import NamedTuple, Self, TypeVar
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -23,8 +23,6 @@ _ITERATION_WORK, _PARAMETER_WORK = 1e5, 8  # The M-step: once, and for each para
 _STEP_WORK, _STEP_LANES = 20, 2  # A step: once, and 1 for so many states of its block.
 _STATE_WORK, _STATE_LANES = 5, 12  # Likewise for each likely state of a step.
 _MERGE_WORK = 10  # `merge_losses`, for each step and each state of its block.
-
-Result = TypeVar("Result")
 
 
 class Statistics(NamedTuple):
@@ -91,7 +89,7 @@ class Corpus:
         self.work += (1 + counting) * (self.n_steps * per_step + total.likely_states * per_state)
         return total
 
-    def _map(self, function: Callable[[list[Run]], Result]) -> Iterable[Result]:
+    def _map[Result](self, function: Callable[[list[Run]], Result]) -> Iterable[Result]:
         if isinstance(self._shards, Distributed):
             return self._shards.map(function)
         return on_threads(function, self._shards)

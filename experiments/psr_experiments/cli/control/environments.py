@@ -30,7 +30,7 @@ def parse_keywords(items: Sequence[str]) -> dict[str, Any]:
             raise ValueError(f"the environment's argument {key} is given twice")
         try:
             keywords[key] = ast.literal_eval(text)
-        except (ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
+        except ValueError, SyntaxError, TypeError, MemoryError, RecursionError:
             keywords[key] = _WORDS.get(text.lower(), text)
     return keywords
 
