@@ -1,3 +1,4 @@
+import multiprocessing
 import os
 from pathlib import Path
 
@@ -6,6 +7,8 @@ from hypothesis import settings
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
+# Otherwise each of the many child processes would import the libraries anew.
+multiprocessing.set_forkserver_preload(["psr_agents.training.train"])
 
 
 @pytest.fixture

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,6 +15,14 @@ from psr_agents.training.state import State
 from psr_gym.checks import LimitError
 from psr_gym.data.episodes import Episodes
 from psr_gym.workers import side_by_side
+
+
+class _Learned(NamedTuple):
+    """A policy and its task. That only counts its episodes, whose copy would double the memory."""
+
+    policy: Policy
+    task: Task
+    n_episodes: int
 
 
 class Learning:
@@ -31,38 +40,36 @@ class Learning:
     ) -> None:
         self._methods, self._state = {method.name: method for method in methods}, state
         self._reward_input, self._settings = reward_input, settings
-        self._latest: dict[Contender, tuple[Task, Policy]] = {}
+        self._latest: dict[Contender, _Learned] = {}
 
     def learn(
         self, episodes: Episodes, discounts: dict[Contender, float], rng: np.random.Generator
     ) -> dict[Contender, Policy]:
         """A policy for each contender that succeeds. Each method has a thread to itself."""
-        for contender, (
-            task,
-            policy,
-        ) in self._latest.items():  # Frees the older copies of the data.
-            self._latest[contender] = replace(task, episodes=episodes), policy
         tasks: dict[str, dict[Contender, Task]] = {}
         for (contender, discount), own in zip(
             discounts.items(), rng.spawn(len(discounts)), strict=True
         ):
             task = Task(episodes, discount, own, self._reward_input, bool(self._state.per_step))
             tasks.setdefault(contender.method, {})[contender] = task
+        earlier = dict(self._latest)
         failures = side_by_side([partial(self._learn, own) for own in tasks.values()])
         for name, error in zip(tasks, failures, strict=True):
             if error is not None:
                 self._note_failure(name, error)
-        asked = {each: task for own in tasks.values() for each, task in own.items()}
-        latest = {each: self._latest[each] for each in discounts if each in self._latest}
-        return {each: policy for each, (task, policy) in latest.items() if task is asked[each]}
+        fresh = (each for each in discounts if self._latest.get(each) is not earlier.get(each))
+        return {each: self._latest[each].policy for each in fresh}
 
-    def explorers(self, contender: Contender) -> tuple[Policy | None, Policy | None]:
+    def explorers(
+        self, contender: Contender, episodes: Episodes
+    ) -> tuple[Policy | None, Policy | None]:
         """The method's explorer, and the policy that it learned. An optimist alone would never end
         an episode, since that ends its bonuses. Both are None, for random play, if the method asks
         for that, has not learned yet or fails."""
         if contender not in self._latest:
             return None, None
-        task, learned = self._latest[contender]
+        learned, task, n_episodes = self._latest[contender]
+        task = replace(task, episodes=episodes[:n_episodes])
         try:
             explorer = self._methods[contender.method].explorer(task, learned)
         except SETBACKS as error:
@@ -74,7 +81,9 @@ class Learning:
         try:
             for contender, task in tasks.items():
                 self._catch_up(contender, task)
-                self._latest[contender] = task, learned_by(self._methods[contender.method], task)
+                policy = learned_by(self._methods[contender.method], task)
+                bare = replace(task, episodes=task.episodes[:0])
+                self._latest[contender] = _Learned(policy, bare, len(task.episodes))
         except SETBACKS as error:
             return error
         return None

@@ -56,7 +56,8 @@ def explore(run: Run, contenders: list[Contender], end: int, plight: Plight) -> 
     practice, settings, limit = run.practice, run.settings, run.schedule.last_learning
     if not practice.can_play(limit):
         return
-    end, explorers = min(end, limit), [run.learning.explorers(each) for each in contenders]
+    end = min(end, limit)
+    explorers = [run.learning.explorers(each, run.episodes()) for each in contenders]
     share = search_share(run, plight) if has_signal(run) else 1
     search(run, explorers[0][0], Span(practice.steps + int(share * (end - practice.steps)), limit))
     short, (often, seldom) = run.schedule.short_episode(run.episodes()), settings.random_rates
