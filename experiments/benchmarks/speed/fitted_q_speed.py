@@ -57,7 +57,7 @@ class PlainAgent(Agent):
         self.forest = Forest.from_trees(trees, values)
 
     def q_values(self, observation):
-        return self.forest.predict(observation[None])[0]
+        return self.forest.predict(np.atleast_2d(observation)).reshape(*observation.shape[:-1], -1)
 
 
 @cache
