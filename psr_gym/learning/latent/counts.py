@@ -118,7 +118,8 @@ class LatentCounts:
         starts[:UNKNOWN_OPENING] = self._smoothed(starts[:UNKNOWN_OPENING], priors, 1)
         starts[UNKNOWN_OPENING], starts[MIDWAY] = initial, usual
         # A split leaves another memory order, for which the passes would compile again, and slower.
-        return HMM(*map(np.ascontiguousarray, (transitions, emissions, starts)), self.blocks)
+        transitions, emissions = np.ascontiguousarray(transitions), np.ascontiguousarray(emissions)
+        return HMM(transitions, emissions, starts, self.blocks)
 
     def _smoothed(self, counts: np.ndarray, mean: np.ndarray, axis: int) -> np.ndarray:
         strength, discount, _ = self.prior
